@@ -1,0 +1,141 @@
+"""What a detector is: a credit for each source token, where it is measured, and a baseline."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from lensheads.engine.probe import Layout, padded
+from lensheads.errors import LensheadsError, check_choice
+from lensheads.models.seam import Seam
+from lensheads.models.tap import LayerView
+from lensheads.prompt import Prompt
+
+Credit = Float[Tensor, "batch head step source"]
+
+# The positions at which a detector can measure. A step is the position that predicts a token.
+STEPS: dict[str, Callable[[Prompt], Sequence[int]]] = {
+    "answer": lambda prompt: [position - 1 for position in prompt.answer],
+    "reply": lambda prompt: [position - 1 for position in prompt.reply],
+    "question": lambda prompt: prompt.question,
+    "request": lambda prompt: range(prompt.start, prompt.reply_start),
+    "probe": lambda prompt: range(prompt.start, prompt.answer[-1]) if prompt.answer else [],
+}
+BASELINES = ("context", "visible", "null")
+
+
+@dataclass(frozen=True)
+class Detector:
+    """score = the credit summed over the fact and averaged over the steps, minus the baseline.
+
+    `credit` maps a `Reading` to a [batch, head, step, source] tensor.
+    `at` names the steps: "answer", "question", "request" (from the context's end to the reply),
+    "reply" (all that was generated) or "probe" (from the context's end to the last answer step).
+    `baseline` is None, "context" (the rest of it, scaled to the fact's length), "visible" (every
+    other key, likewise) or "null" (the same sum with the question "N/A").
+    """
+
+    name: str
+    credit: Callable[["Reading"], Tensor]
+    _: KW_ONLY
+    at: str = "answer"
+    baseline: str | None = None
+    unit: str = "score"
+    keep: Callable[[Tensor], Tensor] | None = None  # which of a span's tokens count
+    runs: Callable[..., Any] | None = None  # for a detector that needs runs of its own
+
+    def __post_init__(self) -> None:
+        check_choice("place to measure", self.at, STEPS)
+        if self.baseline is not None:
+            check_choice("baseline", self.baseline, BASELINES)
+        if self.baseline == "null" and self.needs_answer:
+            raise LensheadsError('The "null" baseline has no answer: use it with at="question".')
+
+    @property
+    def needs_answer(self) -> bool:
+        return self.at not in ("question", "request")
+
+
+class Steps:
+    """The steps of one kind in a batch of prompts: all that is the same in every layer."""
+
+    def __init__(self, seam: Seam, prompts: Sequence[Prompt], layout: Layout, at: str) -> None:
+        self.seam, self.prompts, self.layout = seam, prompts, layout
+        self.positions = [STEPS[at](prompt) for prompt in prompts]
+        self.queries, real = layout.queries(self.positions)
+        self.weights = real / real.sum(dim=1, keepdim=True).clamp(min=1)
+        self.tokens = layout.spread([prompt.ids for prompt in prompts])
+        following = [
+            [prompt.ids[min(step + 1, len(prompt.ids) - 1)] for step in steps]
+            for prompt, steps in zip(prompts, self.positions, strict=True)
+        ]
+        self.targets = padded(following, layout.device)[0]
+
+    @cached_property
+    def unembedding(self) -> Float[Tensor, "batch step d_model"]:
+        return self.seam.W_U.T[self.targets].float()
+
+    @cached_property
+    def answer_in_fact(self) -> Bool[Tensor, "batch source"]:
+        return self.layout.mask([prompt.answer_in_fact for prompt in self.prompts])
+
+
+class Reading:
+    """What one layer's heads read and write at a detector's steps. All of it is in float32."""
+
+    def __init__(self, view: LayerView, steps: Steps) -> None:
+        self._view, self._steps = view.at(steps.queries), steps
+        self.layer: int = view.layer
+        self._device = view.pattern.device
+
+    @cached_property
+    def attention(self) -> Credit:
+        """α_j"""
+        return self._view.pattern.float()
+
+    @cached_property
+    def write(self) -> Credit:
+        """u_y · W_O v_j: the push toward the step's token y, if the head attended to j alone."""
+        seam, toward = self._steps.seam, self._steps.unembedding
+        if self._view.final_scale is not None and seam.final_norm:
+            toward = seam.final_norm.pull(toward).to(self._device)
+            toward = toward * seam.logit_scale / self._view.final_scale
+        return self._view.along(self._view.outlet.pull(toward.to(self._device)))
+
+    @property
+    def slope(self) -> Credit:
+        """v_j · ∂m/∂z, in the runs that `effect` makes."""
+        if self._view.gradient is None:
+            raise LensheadsError("This run has no gradients: only `effect` takes them.")
+        return self._view.along(self._view.gradient)
+
+    @property
+    def values(self) -> Float[Tensor, "batch head source d_head"]:
+        """v_j, for each query head."""
+        values = self._view.values.float()
+        return values.repeat_interleave(self._steps.seam.n_heads // values.shape[1], dim=1)
+
+    @property
+    def tokens(self) -> Int[Tensor, "batch 1 1 source"]:
+        """The token id at each source."""
+        return self._steps.tokens[:, None, None, :].to(self._device)
+
+    @property
+    def target(self) -> Int[Tensor, "batch 1 step 1"]:
+        """y: the id of the token that follows each step."""
+        return self._steps.targets[:, None, :, None].to(self._device)
+
+    @property
+    def answer_in_fact(self) -> Bool[Tensor, "batch 1 1 source"]:
+        """Where the answer itself stands inside the fact."""
+        return self._steps.answer_in_fact[:, None, None, :].to(self._device)
+
+    @property
+    def n_steps(self) -> Int[Tensor, "batch 1 1 1"]:
+        """A credit times this is summed over the steps, not averaged."""
+        counts = [len(steps) for steps in self._steps.positions]
+        return torch.tensor(counts, device=self._device).view(-1, 1, 1, 1)

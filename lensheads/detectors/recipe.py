@@ -1,0 +1,139 @@
+"""The one recipe: give each source token credit, sum over the fact, subtract a baseline.
+
+Credits are reduced as each layer goes by, so no attention map outlives its layer.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from einops import einsum
+from jaxtyping import Float
+from torch import Tensor
+
+from lensheads.detectors.detector import Credit, Detector, Reading, Steps
+from lensheads.engine.probe import Layout
+from lensheads.errors import LensheadsError
+from lensheads.models.seam import Seam
+from lensheads.models.tap import LayerView, Tap
+from lensheads.prompt import Prompt
+
+Terms = Float[Tensor, "2 item layer head"]
+
+
+class Tally:
+    """Sums credits over one probe of a batch of prompts.
+
+    For the rows in `detailed`, it also keeps every head's credit for each source token.
+    """
+
+    def __init__(
+        self,
+        seam: Seam,
+        prompts: Sequence[Prompt],
+        layout: Layout,
+        detectors: Sequence[Detector],
+        *,
+        views: Sequence[Detector] = (),
+        detailed: Sequence[int] = (),
+    ) -> None:
+        self.seam, self.prompts, self.layout = seam, prompts, layout
+        self.detectors, self.views, self.detailed = detectors, views if detailed else (), detailed
+        kinds = dict.fromkeys(d.at for d in (*self.detectors, *self.views))
+        self.steps = {at: Steps(seam, prompts, layout, at) for at in kinds}
+        self._fact = layout.columns([prompt.fact for prompt in prompts])[0]
+        self._rest = {
+            d.name: self._rest_weights(d) for d in detectors if d.baseline in ("context", "visible")
+        }
+        self._sums: dict[tuple[str, str | int], dict[int, Tensor]] = defaultdict(dict)
+
+    def tap(self, *, final_norm: bool = False) -> Tap:
+        """The hooks that feed this tally."""
+        checked = torch.cat([steps.queries for steps in self.steps.values()], dim=1)
+        return Tap(self.seam, self.read, checked=checked, final_scale=final_norm)
+
+    @torch.no_grad()
+    def read(self, view: LayerView) -> None:
+        device = view.pattern.device
+        readings = {at: Reading(view, steps) for at, steps in self.steps.items()}
+        for detector in self.detectors:
+            credit = _credit(detector, readings[detector.at])
+            on_fact = credit.take_along_dim(self._fact.to(device)[:, None, None], dim=-1)
+            self._sums[detector.name, "fact"][view.layer] = self._mean(detector, on_fact)
+            if (rest := self._rest.get(detector.name)) is not None:
+                baseline = einsum(credit, rest.to(device), "b head step j, b step j -> b head")
+                self._sums[detector.name, "baseline"][view.layer] = baseline
+        for detector in self.views:
+            by_source = self._mean(detector, _credit(detector, readings[detector.at]))
+            for row in self.detailed:
+                first = self.layout.shift[row]
+                kept = by_source[row, :, first : first + self.prompts[row].start]
+                self._sums[detector.name, row][view.layer] = kept.to("cpu", copy=True)
+
+    def terms(self, detector: Detector, null: "Tally | None" = None) -> Terms:
+        """Each prompt's fact and baseline terms. `null` is the tally of the "N/A" run."""
+        on_fact = self._stacked(detector.name, "fact")  # [layer, batch, head, token]
+        if detector.baseline == "null":
+            assert null
+            against = null._stacked(detector.name, "fact")
+        else:
+            against = on_fact * 0
+        rest = self._stacked(detector.name, "baseline") if detector.name in self._rest else None
+
+        terms = []
+        for row, prompt in enumerate(self.prompts):
+            fact, baseline = (t[:, row, :, : len(prompt.fact)] for t in (on_fact, against))
+            if detector.keep:
+                difference, kept = fact - baseline, torch.zeros_like(fact)
+                for part in prompt.fact_parts:
+                    span = slice(first := prompt.fact.index(part[0]), first + len(part))
+                    kept[..., span] = detector.keep(difference[..., span])
+                fact, baseline = fact * kept, baseline * kept
+            baseline = baseline.sum(dim=-1) if rest is None else rest[:, row]
+            terms.append(torch.stack([fact.sum(dim=-1), baseline]))
+        return torch.stack(terms, dim=1)
+
+    def detail(self, view: Detector, row: int) -> Float[Tensor, "layer head source"]:
+        return self._stacked(view.name, row)
+
+    def _mean(self, detector: Detector, credit: Credit) -> Float[Tensor, "batch head source"]:
+        weights = self.steps[detector.at].weights.to(credit.device)
+        return einsum(credit, weights, "b head step j, b step -> b head j")
+
+    def _rest_weights(self, detector: Detector) -> Float[Tensor, "batch step source"]:
+        """|F| / |R| on each source in R, times the step's share of the average."""
+        layout, steps = self.layout, self.steps[detector.at]
+        fact = layout.mask([prompt.fact for prompt in self.prompts])[:, None]
+        if detector.baseline == "context":
+            pool = layout.mask([prompt.context for prompt in self.prompts])[:, None]
+        else:
+            columns = torch.arange(layout.width, device=layout.device)
+            pool = (steps.tokens >= 0)[:, None] & (columns <= steps.queries[..., None] + layout.first)
+        rest = pool & ~fact
+        if not rest.any(dim=-1).all():
+            raise LensheadsError("The context's tokens are all fact. Add other sentences to it.")
+        ratio = fact.sum(dim=-1, keepdim=True) / rest.sum(dim=-1, keepdim=True)
+        return rest * ratio * steps.weights[..., None]
+
+    def _stacked(self, name: str, part: str | int) -> Tensor:
+        """All layers, with NaN for those that have no attention."""
+        by_layer = self._sums[name, part]
+        if len(by_layer) < len(self.seam.layers):
+            raise LensheadsError("The hooks have not seen every layer yet. Run the model first.")
+        seen = torch.stack([by_layer[layer].to(self.seam.device) for layer in self.seam.layers])
+        if not seen.isfinite().all():
+            raise LensheadsError(f"The credit of {name!r} is NaN or infinite on this input.")
+        stacked = torch.full((self.seam.n_layers, *seen.shape[1:]), torch.nan)
+        stacked[self.seam.layers] = seen.cpu()
+        return stacked
+
+
+def _credit(detector: Detector, reading: Reading) -> Credit:
+    credit, shape = detector.credit(reading), reading.attention.shape
+    sizes = getattr(credit, "shape", ())
+    if len(sizes) != 4 or any(n not in (1, full) for n, full in zip(sizes, shape, strict=True)):
+        raise LensheadsError(
+            f"The credit of {detector.name!r} must be [batch, head, step, source], "
+            f"here {tuple(shape)}, but has shape {tuple(sizes)}."
+        )
+    return credit.float().expand(shape)

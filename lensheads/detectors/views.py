@@ -1,0 +1,18 @@
+"""The token-by-token views of a trace. Each is a credit that is kept, not summed."""
+
+from dataclasses import replace
+
+from lensheads.detectors.attention import attends
+from lensheads.detectors.detector import Credit, Detector, Reading
+from lensheads.detectors.locos import pushes
+
+
+def writes(read: Reading) -> Credit:
+    return read.write
+
+
+def views(question_at: str, *, answered: bool) -> tuple[list[Detector], Detector]:
+    """The views of the real run, and the view of the "N/A" run."""
+    question = Detector("question", attends, at=question_at)
+    at_answer = [Detector("answer", attends), Detector("write", writes), Detector("push", pushes)]
+    return [question, *(at_answer if answered else [])], replace(question, name="null")

@@ -1,0 +1,155 @@
+"""What a model holds after reading the first tokens of each row of a batch.
+
+Every attention layer keeps all its keys and values, sliding windows too: the model's mask applies
+the window, column j always means the same token, and the cache can be cut back to any length.
+Rows of different lengths are padded on the left.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+from transformers.cache_utils import DynamicCache, DynamicLayer
+
+from lensheads.models.seam import Seam
+
+
+class _Enough(Exception):
+    """The last layer that matters has its keys and values, so the rest of the pass is waste."""
+
+
+class _Layer(DynamicLayer):
+    """A cache layer that copies share, since it never writes into a tensor."""
+
+    keys: Tensor
+    values: Tensor
+    is_initialized: bool
+    rows: list[int] | None = None  # the stored row that each batch row reads
+    grows = True
+    last = False
+    on_values: Callable[[Tensor], None] | None = None
+
+    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if self.is_initialized:
+            keys, values = self._after(self.keys, keys), self._after(self.values, values)
+        if self.grows:
+            self.keys, self.values, self.rows, self.is_initialized = keys, values, None, True
+        if self.last:
+            raise _Enough
+        if self.on_values:
+            self.on_values(values)
+        return keys, values
+
+    def _after(self, old: Tensor, new: Tensor) -> Tensor:
+        if len(old) == 1:
+            old = old.expand(len(new), -1, -1, -1)
+        elif self.rows is not None:
+            old = old[self.rows]
+        return torch.cat([old, new], dim=2)
+
+
+@dataclass
+class Past:
+    """`lengths[i]` tokens of row i are in `cache`. With no cache, a probe runs whole rows."""
+
+    seam: Seam
+    cache: Any
+    lengths: list[int]
+    width: int = 0
+
+    @classmethod
+    def empty(cls, seam: Seam) -> "Past":
+        cache = DynamicCache(config=seam.config)
+        for layer in seam.layers:
+            cache.layers[layer] = _Layer()
+        return cls(seam, cache, [0])
+
+    @property
+    def padding(self) -> list[int]:
+        return [self.width - length for length in self.lengths]
+
+    def fork(
+        self,
+        rows: Sequence[int] | None = None,
+        *,
+        grows: bool = True,
+        on_values: Callable[[Tensor], None] | None = None,
+    ) -> "Past":
+        """An independent past for these rows, which may repeat. No key or value is copied."""
+        rows = list(range(len(self.lengths)) if rows is None else rows)
+        cache = copy.copy(self.cache)
+        if cache is not None:
+            cache.layers = [_fork(layer, rows, grows, on_values) for layer in cache.layers]
+        return Past(self.seam, cache, [self.lengths[row] for row in rows], self.width)
+
+    def crop(self, length: int) -> None:
+        """Keep the first tokens of a single row. A hybrid's recurrent state cannot do this."""
+        for layer in self._filled():
+            layer.keys, layer.values = layer.keys[:, :, :length], layer.values[:, :, :length]
+        self.lengths, self.width = [length], length
+
+    def inputs(self, tails: Sequence[Sequence[int]]) -> tuple[Int[Tensor, "batch new"], Any]:
+        """The next tokens, padded on the right where no query can see it, and the model's options."""
+        device, size = self.seam.device, max(map(len, tails))
+        tokens = torch.tensor([[*tail, *[0] * (size - len(tail))] for tail in tails], device=device)
+        if self.cache is None:
+            return tokens, {}
+        options: dict[str, Any] = {"past_key_values": self.cache, "use_cache": True}
+        if any(self.padding):
+            columns = torch.arange(self.width + size, device=device)
+            positions = columns - torch.tensor(self.padding, device=device)[:, None]
+            options["attention_mask"] = (positions >= 0).long()
+            options["position_ids"] = positions[:, self.width :].clamp(max=self.seam.window - 1)
+        return tokens, options
+
+    def extend(self, tails: Sequence[Sequence[int]], *, chunk: int, depth: int | None) -> None:
+        """Read more tokens, with no hooks and no logits, as far up as layer `depth`."""
+        size = max(map(len, tails))
+        if not size:
+            return
+        top = self.cache.layers[(depth or self.seam.n_layers) - 1]
+        before, run = self.lengths, self.seam.fastest()
+        top.last = not self.seam.hooked  # hooks are owed every activation
+        with self.seam.running():
+            for start in range(0, size, chunk):
+                tokens, options = self.inputs([tail[start : start + chunk] for tail in tails])
+                with suppress(_Enough):
+                    run(tokens, **options)
+                self.advance(tokens.shape[1])
+        top.last = False
+        self.lengths = [length + len(tail) for length, tail in zip(before, tails, strict=True)]
+        if any(spare := [size - len(tail) for tail in tails]):
+            self._roll(spare)
+
+    def advance(self, count: int) -> None:
+        self.lengths, self.width = [n + count for n in self.lengths], self.width + count
+
+    def _roll(self, spare: list[int]) -> None:
+        """Move each row's padding from the right to the left. Keys keep their positions."""
+        rows = torch.arange(len(spare))[:, None]
+        columns = torch.arange(self.width) - torch.tensor(spare)[:, None]
+        for layer in self._filled():
+            layer.keys = layer.keys[rows, :, columns].transpose(1, 2)
+            layer.values = layer.values[rows, :, columns].transpose(1, 2)
+
+    def _filled(self) -> list[_Layer]:
+        return [x for x in self.cache.layers if isinstance(x, _Layer) and x.is_initialized]
+
+
+def _fork(layer: Any, rows: list[int], grows: bool, on_values: Any) -> Any:
+    if not isinstance(layer, _Layer):  # a recurrent state, which the model updates in place
+        layer = copy.deepcopy(layer)
+        layer.reorder_cache(torch.tensor(rows))
+        if not grows:  # nothing will read the new state, and autograd may need the old one
+            layer.update_recurrent_state = lambda state, *args, **kwargs: state
+        return layer
+    layer = copy.copy(layer)
+    stored = rows if layer.rows is None else [layer.rows[row] for row in rows]
+    whole = layer.is_initialized and stored == list(range(len(layer.keys)))
+    layer.rows, layer.grows, layer.on_values = None if whole else stored, grows, on_values
+    return layer

@@ -1,0 +1,47 @@
+"""The order of the work: short contexts in batches, and long ones so that neighbours share most."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from lensheads.engine.prefill import Budget
+from lensheads.models.seam import Seam
+
+
+@dataclass(frozen=True)
+class Job:
+    key: Any  # the context's text or tokens: sorted, each shared beginning is read only once
+    start: int  # tokens in the prefill
+    length: int  # tokens in all
+
+
+def plan(seam: Seam, jobs: Sequence[Job]) -> list[list[int]]:
+    """Batches of indices into `jobs`."""
+    budget = Budget.of(seam)
+    # Padding would run through a recurrent state, and a user's hooks expect one row.
+    alone = seam.hybrid or seam.hooked or seam.rope_switch is not None
+    short = [i for i, job in enumerate(jobs) if job.start <= budget.short and not alone]
+    batches: list[list[int]] = []
+    longest = 0
+    for i in sorted(short, key=lambda i: (jobs[i].start, jobs[i].length)):
+        longest = max(longest, jobs[i].length)
+        batch = batches[-1] if batches else []
+        spare = len(batch) * jobs[i].start - sum(jobs[j].start for j in batch)
+        if batch and (len(batch) + 1) * longest <= budget.batch and spare <= budget.short:
+            batch.append(i)
+        else:
+            batches.append([i])
+            longest = jobs[i].length
+    rest = sorted(set(range(len(jobs))).difference(short), key=lambda i: (jobs[i].key, i))
+    return batches + [[i] for i in rest]
+
+
+def progress_bar(label: str, total: int, tokens: int, *, shown: bool = True) -> Any:
+    """A bar that appears at once for a long job, and otherwise only if the job drags."""
+    delay = 0 if tokens > 4000 else 2
+    return tqdm(
+        desc=label, total=total, delay=delay, leave=False, disable=not shown, file=sys.stderr
+    )

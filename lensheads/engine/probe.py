@@ -1,0 +1,97 @@
+"""Phase two: run the tokens after the context through the hooked model, on a prefilled past."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from lensheads.engine.past import Past
+from lensheads.models.seam import Hook
+from lensheads.models.tap import Tap, not_finite
+
+Positions = Sequence[Sequence[int]]  # for each row of a batch
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a prompt's positions lie in the tensors that hooks see.
+
+    Position p of row i is source column p + shift[i], and query p + shift[i] − first.
+    """
+
+    shift: list[int]
+    first: int
+    width: int
+    device: torch.device
+
+    def columns(self, positions: Positions) -> tuple[Int[Tensor, "b n"], Bool[Tensor, "b n"]]:
+        """Source columns, padded with the last one, and which of them are real."""
+        size = max(1, *map(len, positions))
+        rows = [[p + shift for p in row] for row, shift in zip(positions, self.shift, strict=True)]
+        columns = [row + (row[-1:] or [self.first]) * (size - len(row)) for row in rows]
+        real = torch.arange(size) < torch.tensor([len(row) for row in rows])[:, None]
+        return torch.tensor(columns, device=self.device), real.to(self.device)
+
+    def queries(self, positions: Positions) -> tuple[Int[Tensor, "b n"], Bool[Tensor, "b n"]]:
+        columns, real = self.columns(positions)
+        return columns - self.first, real
+
+    def mask(self, positions: Positions) -> Bool[Tensor, "batch source"]:
+        columns, real = self.columns(positions)
+        marks = torch.zeros(len(columns), self.width, device=self.device)
+        return marks.scatter_add(1, columns, real.float()) > 0
+
+    def spread(self, ids: Positions) -> Int[Tensor, "batch source"]:
+        """Each row's token ids by column, and −1 where it has none."""
+        rows = [[-1] * shift + list(row) for row, shift in zip(ids, self.shift, strict=True)]
+        padded = [row[: self.width] + [-1] * (self.width - len(row)) for row in rows]
+        return torch.tensor(padded, device=self.device)
+
+
+class Probe:
+    """One run of whole `rows` of token ids, of which `past` already holds the beginnings."""
+
+    def __init__(self, past: Past, rows: Positions) -> None:
+        self.past, self.seam = past, past.seam
+        self.tails = [row[length:] for row, length in zip(rows, past.lengths, strict=True)]
+        width = past.width + max(map(len, self.tails))
+        self.layout = Layout(past.padding, past.width, width, self.seam.device)
+
+    def run(
+        self,
+        hooks: Sequence[Hook] = (),
+        *,
+        tap: Tap | None = None,
+        logits_at: Positions | None = None,
+        depth: int | None = None,
+        grad: bool = False,
+    ) -> Float[Tensor, "batch step vocab"] | None:
+        """The past is left as it was, so it can be probed again."""
+        past = self.past.fork(grows=False, on_values=tap.see_values if tap else None)
+        tapped = tap.hooks(cached=past.cache is not None, depth=depth) if tap else []
+        tokens, options = past.inputs(self.tails)
+        steps = None if logits_at is None else self.layout.queries(logits_at)[0]
+        with self.seam.running([*hooks, *tapped], grad=grad):
+            logits = self.seam.forward(tokens, logits_at=steps, depth=depth, **options)
+        if tap:
+            tap.confirm()
+        if logits is not None and not logits.isfinite().all():
+            raise not_finite(self.seam, "as logits")
+        return logits
+
+
+def grade(
+    logits: Float[Tensor, "batch step vocab"], answers: Positions
+) -> tuple[Bool[Tensor, " batch"], Float[Tensor, " batch"]]:
+    """Whether every answer token is the top choice, and the whole answer's log-probability."""
+    targets, real = padded(answers, logits.device)
+    logprobs = logits.log_softmax(dim=-1).take_along_dim(targets[..., None], dim=-1)[..., 0]
+    right = (logits.argmax(dim=-1) == targets) | ~real
+    return right.all(dim=-1).cpu(), (logprobs * real).sum(dim=-1).cpu()
+
+
+def padded(rows: Positions, device: torch.device) -> tuple[Int[Tensor, "b n"], Bool[Tensor, "b n"]]:
+    """Ragged rows of numbers as one tensor, and which of its entries are real."""
+    return Layout([0] * len(rows), 0, 0, device).columns(rows)

@@ -1,0 +1,29 @@
+"""The errors that a user's mistake raises."""
+
+from collections.abc import Collection
+from numbers import Integral
+
+
+class LensheadsError(Exception):
+    """Something that the user can put right. The message names the cause."""
+
+
+class ModelError(LensheadsError):
+    """A model that cannot be loaded, or on which the numbers would be wrong."""
+
+
+class FileError(LensheadsError):
+    """A file or folder that cannot be read, or must not be written."""
+
+
+def check_choice(what: str, value: object, valid: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in valid:
+        raise LensheadsError(f"Unknown {what} {value!r}. Choose from: {', '.join(valid)}.")
+
+
+def check_count(what: str, value: object, least: int = 0, most: int | None = None) -> int:
+    """Return `value` as an int, if it is a whole number within the bounds."""
+    if isinstance(value, Integral) and least <= int(value) and (most is None or int(value) <= most):
+        return int(value)
+    bounds = f"of {least:,} or more" if most is None else f"from {least:,} to {most:,}"
+    raise LensheadsError(f"{what} must be a whole number {bounds}, not {value!r}.")

@@ -1,0 +1,80 @@
+"""The way from a head's output z to the residual stream, at a run's observed gate and scale:
+
+    write = multiplier · post_norm((gate · z) W_O)
+
+Most families have only W_O. Qwen3.5 has the gate, Gemma and OLMo 2 the norm, Granite the multiplier.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from einops import einsum, rearrange
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from lensheads.errors import ModelError
+from lensheads.models.norms import Norm
+from lensheads.models.seam import Seam
+
+
+@dataclass(frozen=True)
+class Outlet:
+    W_O: Float[Tensor, "head d_head d_model"]
+    b_O: Tensor | None
+    norm: Norm | None
+    multiplier: float
+    gate: Tensor | None = None  # [batch, step, head, d_head]
+    scale: Tensor | None = None  # [batch, step, 1]
+
+    @classmethod
+    def of(cls, seam: Seam, layer: int) -> "Outlet":
+        attention = seam.attention(layer)
+        try:
+            W_O, b_O = attention.W_O.detach(), attention.b_O
+        except (AttributeError, NotImplementedError, RuntimeError, ValueError) as error:
+            raise ModelError(f"Cannot read W_O of {seam.name}'s layer {layer}: {error}") from error
+        return cls(
+            W_O,
+            None if b_O is None else b_O.detach(),
+            seam.norm(layer, seam.norm_names(layer)[1]),
+            float(getattr(seam.model.cfg, "residual_multiplier", 1.0)),
+        )
+
+    def observed(self, gate: Tensor | None, scale: Tensor | None) -> "Outlet":
+        """With what the gate's hook and the post-norm's scale hook saw."""
+        if gate is not None:
+            gate = rearrange(gate.sigmoid(), "b s (head d) -> b s head d", head=len(self.W_O))
+        return replace(self, gate=gate, scale=scale)
+
+    def at(self, steps: Int[Tensor, "batch step"]) -> "Outlet":
+        rows = torch.arange(len(steps), device=steps.device)[:, None], steps
+        gate, scale = (None if t is None else t[rows] for t in (self.gate, self.scale))
+        return replace(self, gate=gate, scale=scale)
+
+    def gated(self, z: Tensor) -> Tensor:
+        """What `hook_z` holds, given the attention-weighted values."""
+        return z if self.gate is None else z * self.gate
+
+    def finish(self, x: Float[Tensor, "*any d_model"]) -> Float[Tensor, "*any d_model"]:
+        """From W_O's output to the residual stream, less the norm's bias."""
+        x = x.float() * self.multiplier
+        x = self.norm.push(x) if self.norm else x
+        return x if self.scale is None else x / self.scale
+
+    def write(
+        self, z: Float[Tensor, "batch step head d_head"]
+    ) -> Float[Tensor, "batch step d_model"]:
+        """The whole layer's write, biases included."""
+        stacked = rearrange(self.W_O, "head d_head d_model -> d_model (head d_head)")
+        x = self.finish(torch.nn.functional.linear(self.gated(z).flatten(2), stacked, self.b_O))
+        return x if self.norm is None or self.norm.bias is None else x + self.norm.bias
+
+    def pull(
+        self, direction: Float[Tensor, "batch step d_model"]
+    ) -> Float[Tensor, "batch step head d_head"]:
+        """A residual direction in each head's own space: direction · write = Σ pull · z."""
+        direction = direction * self.multiplier
+        direction = self.norm.pull(direction) if self.norm else direction
+        direction = direction if self.scale is None else direction / self.scale
+        pulled = einsum(direction, self.W_O.float(), "b s d_model, head d d_model -> b s head d")
+        return self.gated(pulled)

@@ -1,0 +1,172 @@
+"""Hook functions that gather what each attention layer read and wrote, and check that it adds up."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from einops import einsum, rearrange
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from lensheads.errors import LensheadsError, ModelError
+from lensheads.models.outlet import Outlet
+from lensheads.models.seam import FINAL_SCALE, Hook, Seam
+
+
+@dataclass(frozen=True)
+class LayerView:
+    """One layer's attention in one run. Query head h reads value group h // (heads per group)."""
+
+    layer: int
+    pattern: Float[Tensor, "batch head query source"]
+    values: Float[Tensor, "batch group source d_head"]
+    outlet: Outlet
+    final_scale: Tensor | None = None  # [batch, query, 1], for a tap that waits for it
+    gradient: Tensor | None = None  # [batch, query, head, d_head], for a run that takes one
+
+    def at(self, steps: Int[Tensor, "batch step"]) -> "LayerView":
+        """Only these queries of each row."""
+        steps = steps.to(self.pattern.device)
+        rows = torch.arange(len(steps), device=steps.device)[:, None]
+        final_scale, gradient = (
+            None if t is None else t.to(steps.device)[rows, steps]
+            for t in (self.final_scale, self.gradient)
+        )
+        pattern = rearrange(self.pattern[rows, :, steps], "b step head j -> b head step j")
+        return LayerView(
+            self.layer, pattern, self.values, self.outlet.at(steps), final_scale, gradient
+        )
+
+    def read(
+        self, weights: Float[Tensor, "batch head query source"]
+    ) -> Float[Tensor, "batch query head d_head"]:
+        """Σ_j weights_j v_j. With the pattern as weights, that is each head's output."""
+        grouped = rearrange(weights, "b (g h) q j -> b g h q j", g=self.values.shape[1])
+        z = einsum(grouped.to(self.values.dtype), self.values, "b g h q j, b g j d -> b q g h d")
+        return rearrange(z, "b q g h d -> b q (g h) d")
+
+    def along(
+        self, direction: Float[Tensor, "batch query head d_head"]
+    ) -> Float[Tensor, "batch head query source"]:
+        """direction · v_j for every source j, with no [head, source, d_model] tensor."""
+        grouped = rearrange(direction.float(), "b q (g h) d -> b q g h d", g=self.values.shape[1])
+        dots = einsum(grouped, self.values.float(), "b q g h d, b g j d -> b g h q j")
+        return rearrange(dots, "b g h q j -> b (g h) q j")
+
+
+class Tap:
+    """Calls `on_layer` with a LayerView of each attention layer, as the model runs.
+
+    `checked` are the queries at which the credits must add up to the layer's real write.
+    With `edit_z`, `on_layer` is not called: each head's output is replaced by what that returns.
+    """
+
+    def __init__(
+        self,
+        seam: Seam,
+        on_layer: Callable[[LayerView], None] | None = None,
+        *,
+        checked: Tensor | None = None,
+        final_scale: bool = False,
+        edit_z: Callable[[LayerView, Tensor], Tensor] | None = None,
+    ) -> None:
+        self.seam, self.on_layer, self.checked, self.edit_z = seam, on_layer, checked, edit_z
+        self.waits = final_scale and seam.final_norm is not None
+        self._seen: dict[str, Tensor] = {}
+        self._waiting: list[LayerView] = []
+        self._errors: dict[int, Tensor] = {}
+
+    def hooks(self, *, cached: bool = False, depth: int | None = None) -> list[Hook]:
+        """In the order in which they fire. With a key-value cache, `see_values` replaces hook_v."""
+        seam, hooks = self.seam, []
+        for layer in (layer for layer in seam.layers if depth is None or layer < depth):
+            if not cached:
+                hooks.append(seam.hook(layer, "value", self._see_new_values))
+            for site in ("pattern", "gate") if seam.site(layer, "gate") else ("pattern",):
+                hooks.append(seam.hook(layer, site, partial(self._seen.__setitem__, site)))
+            if self.edit_z:
+                hooks.append(seam.hook(layer, "z", partial(self._edit, layer)))
+                continue
+            if seam.norm(layer, post := seam.norm_names(layer)[1]):
+                hooks.append((f"blocks.{layer}.{post}.hook_scale", self._see_scale))
+            hooks.append(seam.hook(layer, "attention", partial(self._close, layer)))
+        return [*hooks, (FINAL_SCALE, self._release)] if self.waits else hooks
+
+    def replay(self, cache: Any) -> None:
+        """Feed the same hooks from an ActivationCache."""
+        held: Mapping[str, Tensor] = getattr(cache, "cache_dict", cache)
+        for name, hook in self.hooks():
+            tensor = next((held[n] for n in self.seam.spellings(name) if n in held), None)
+            if tensor is None and not name.endswith("hook_attn_out"):
+                raise LensheadsError(f"The cache lacks {name}. Run with a wider names_filter.")
+            if tensor is not None:
+                tensor = tensor.detach().to(self.seam.device)
+                tensor = tensor if getattr(cache, "has_batch_dim", True) else tensor[None]
+            hook(tensor, None)
+
+    def see_values(self, values: Float[Tensor, "batch group source d_head"]) -> None:
+        self._seen["values"] = values
+
+    def confirm(self) -> None:
+        """After a run: refuse it if some layer's write was not the sum of its credits."""
+        tolerance = 2e-3 if self.seam.dtype.itemsize > 2 else 5e-2
+        for layer, error in self._errors.items():
+            if not error.isfinite():
+                raise not_finite(self.seam, f"in layer {layer}")
+            if error > tolerance:
+                cause = (
+                    "A hook that edits z or the attention output would do that: remove it."
+                    if self.seam.hooked
+                    else "Either a hook edited z in this run, or lensheads does not know how "
+                    "this model family writes to the residual stream."
+                )
+                raise ModelError(
+                    f"In layer {layer} of {self.seam.name}, pattern · V · W_O does not add up to "
+                    f"what attention wrote (off by {float(error):.1%}), so the numbers would be "
+                    f"wrong. {cause}"
+                )
+
+    def _see_new_values(self, values: Tensor) -> None:
+        if (clip := self.seam.value_clip) is not None:
+            values = values.clamp(-clip, clip)
+        self._seen["values"] = rearrange(values, "batch source group d -> batch group source d")
+
+    def _see_scale(self, scale: Tensor, hook: Any) -> None:
+        self._seen["scale"] = scale.float()
+
+    def _view(self, layer: int) -> LayerView:
+        seen = self._seen.copy()
+        self._seen.clear()
+        if not {"pattern", "values"} <= seen.keys():
+            raise ModelError(f"Layer {layer} of {self.seam.name} shows no attention pattern.")
+        outlet = Outlet.of(self.seam, layer).observed(seen.get("gate"), seen.get("scale"))
+        return LayerView(layer, seen["pattern"], seen["values"], outlet)
+
+    def _edit(self, layer: int, z: Tensor) -> Tensor:
+        assert self.edit_z
+        return self.edit_z(self._view(layer), z)
+
+    @torch.no_grad()
+    def _close(self, layer: int, written: Tensor | None) -> None:
+        view = self._view(layer)
+        if written is not None and self.checked is not None:
+            steps = self.checked.to(written.device).clamp(max=written.shape[1] - 1)
+            part, real = view.at(steps), written.take_along_dim(steps[..., None], dim=1).float()
+            error = (part.outlet.write(part.read(part.pattern)) - real).norm(dim=-1)
+            self._errors[layer] = (error / (real.norm(dim=-1) + 1e-6)).max()
+        if self.waits:
+            self._waiting.append(view)
+        elif self.on_layer:
+            self.on_layer(view)
+
+    @torch.no_grad()
+    def _release(self, scale: Tensor, hook: Any) -> None:
+        while self._waiting and self.on_layer:
+            self.on_layer(replace(self._waiting.pop(0), final_scale=scale.float()))
+
+
+def not_finite(seam: Seam, where: str) -> ModelError:
+    advice = "Check its weights and hooks." if seam.dtype.itemsize > 2 else "Load it in float32."
+    return ModelError(f"{seam.name} gave NaN or infinite values {where}. {advice}")

@@ -1,0 +1,1 @@
+"""Plotly figures. They are returned, never shown, and never touch the network."""

@@ -1,0 +1,34 @@
+"""Save a figure as a file."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from plotly.graph_objects import Figure
+
+from lensheads import files
+from lensheads.errors import LensheadsError, check_choice
+
+
+def save_figure(figure: Figure, path: files.PathLike, *, scale: float = 2) -> Path:
+    """Write PNG, SVG, PDF, or a self-contained HTML page, as the file's ending says."""
+    ending = Path(path).suffix.lower()
+    check_choice("kind of figure file", ending, (".png", ".svg", ".pdf", ".html"))
+    if ending == ".html":
+        return files.write(path, figure.to_html(include_plotlyjs=True))
+    if find_spec("kaleido") is None:
+        raise LensheadsError(
+            "PNG, SVG and PDF need Kaleido, which the 'export' extra installs: pip install kaleido"
+        )
+    import kaleido
+    from kaleido.errors import ChromeNotFoundError
+
+    size = {"width": figure.layout.width or 700, "height": figure.layout.height or 500}
+    options = size | {"format": ending[1:], "scale": scale if ending == ".png" else 1}
+    try:  # MathJax would come from the network
+        image = kaleido.calc_fig_sync(figure.to_dict(), opts=options, kopts={"mathjax": False})
+    except ChromeNotFoundError as error:
+        raise LensheadsError(
+            "PNG, SVG and PDF need Chrome or Chromium, and neither was found. Install one, or run "
+            "`plotly_get_chrome`, or save the figure as .html."
+        ) from error
+    return files.write(path, image)

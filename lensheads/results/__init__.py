@@ -1,0 +1,1 @@
+"""Results: frozen, labelled, and free of any model. Computing never draws or prints."""

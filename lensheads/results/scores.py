@@ -1,0 +1,196 @@
+"""One score for every head: the type that detectors, imports and copy scores share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from einops import reduce
+from jaxtyping import Bool, Float
+from plotly.graph_objects import Figure
+from torch import Tensor
+
+from lensheads.errors import LensheadsError, check_choice, check_count
+from lensheads.plots import heads as plots
+from lensheads.results.bootstrap import bounds, resampled_means
+from lensheads.results.compare import compare
+from lensheads.results.head import Head, as_heads
+from lensheads.results.table import Table, number
+from lensheads.results.trial import Trial, trials_frame
+from lensheads.text import counted
+
+ByHead = Float[Tensor, "layer head"]
+
+
+class Interval(NamedTuple):
+    low: Tensor
+    high: Tensor
+    scope: str
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class HeadScores:
+    """score = fact − baseline, for each item and head. An absent head is NaN."""
+
+    name: str
+    fact_per_item: Float[Tensor, "item layer head"]
+    baseline_per_item: Tensor | None = None
+    unit: str = "score"
+    trials: tuple[Trial, ...] = ()
+    n_groups: int | None = None  # the model's key-value heads, if known
+    grouped: bool = False  # the head axis counts key-value groups
+    if_zero: str = "no head earned any credit"
+
+    @cached_property
+    def per_item(self) -> Float[Tensor, "item layer head"]:
+        baseline = self.baseline_per_item
+        return self.fact_per_item if baseline is None else self.fact_per_item - baseline
+
+    @cached_property
+    def values(self) -> ByHead:
+        return _mean(self.per_item)
+
+    @property
+    def fact(self) -> ByHead:
+        return _mean(self.fact_per_item)
+
+    @property
+    def baseline(self) -> ByHead:
+        baseline = self.baseline_per_item
+        return self.values * 0 if baseline is None else _mean(baseline)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.fact_per_item.shape[1], self.fact_per_item.shape[2]
+
+    @property
+    def note(self) -> str | None:
+        """Why every score is zero, if it is."""
+        return None if self.values.nan_to_num().any() else f"Every score is zero: {self.if_zero}."
+
+    def top(self, k: int = 10) -> list[Head]:
+        """The best heads among those above zero. Ties go by layer, then head."""
+        return leading(self.values, k)
+
+    def bottom(self, k: int = 10) -> list[Head]:
+        """The lowest heads among those below zero."""
+        return leading(-self.values, k)
+
+    def interval(self) -> Interval:
+        """A 95% bootstrap interval for each head's mean."""
+        means, scope = self._resampled
+        low, high = bounds(means).view(2, *self.shape)
+        return Interval(low, high, scope)
+
+    def stability(self, k: int = 10) -> Table:
+        """The top k with their intervals, and the share of resamples in which each stays there."""
+        (low, high, scope), heads = self.interval(), self.top(k)
+        stays = _in_top(self._resampled[0], k).float().mean(dim=0).view(self.shape)
+        columns = {"score": self.values, "low": low, "high": high, "stability": stays}
+        frame = pd.DataFrame({"head": list(map(str, heads))})
+        frame = frame.assign(**{n: [float(t[h]) for h in heads] for n, t in columns.items()})
+        title = f"{self.name}: top {k} with 95% intervals ({scope})"
+        return Table(title, frame, lambda table: plots.intervals(table.frame, self))
+
+    def settling(self, k: int = 10) -> Table:
+        """The share of the final top k that the first n trials find, over 20 seeded orders."""
+        rows, final = self.per_item.flatten(1).nan_to_num(), _in_top(self.values.view(1, -1), k)
+        sizes = np.unique(np.geomspace(1, len(rows), 24).round().astype(int))
+        generator = torch.Generator().manual_seed(0)
+        ranks = [torch.randperm(len(rows), generator=generator) for _ in range(20)]
+        taken = torch.stack(ranks)[:, None] < torch.from_numpy(sizes)[:, None]
+        found = _in_top(taken.float() @ rows, k) & final
+        shares = (found.sum(dim=-1) / final.sum()).numpy()
+        frame = pd.DataFrame(
+            {"trials": sizes, "found": shares.mean(0), "low": shares.min(0), "high": shares.max(0)}
+        )
+        title = f"{self.name}: share of the final top {k} found as trials are added"
+        return Table(title, frame, lambda table: plots.settling(table.frame, table.title))
+
+    def grid(self, head: Any) -> Table:
+        """One head's mean score by length and depth."""
+        [head] = as_heads([head], self.shape, range(self.shape[0]))
+        scores = self.per_item[:, head.layer, head.head].tolist()
+        return by_length_and_depth(self.trials, scores, f"{self.name} score of {head}", self.unit)
+
+    def by_group(self, how: str = "max", *, n_groups: int | None = None) -> "HeadScores":
+        """Scores for key-value groups: the "max" or "mean" of their query heads' mean scores."""
+        check_choice("reduction", how, ("max", "mean"))
+        if self.grouped:
+            return self
+        n_groups = n_groups or self.n_groups
+        if not n_groups or n_groups < 0 or self.shape[1] % n_groups:
+            raise LensheadsError(
+                f"Give the number of key-value heads, which must divide {self.shape[1]}."
+            )
+        values = reduce(self.values, "layer (group head) -> 1 layer group", how, group=n_groups)
+        return HeadScores(self.name, values, unit=self.unit, n_groups=n_groups, grouped=True)
+
+    def fitted(self, shape: tuple[int, int]) -> "HeadScores":
+        """These scores for a model of that shape. A group's score goes to each of its heads."""
+        if self.shape == shape:
+            return self
+        if self.grouped and self.shape[0] == shape[0] and shape[1] % self.shape[1] == 0:
+            spread = self.per_item.repeat_interleave(shape[1] // self.shape[1], dim=2)
+            return replace(self, fact_per_item=spread, baseline_per_item=None, grouped=False)
+        raise LensheadsError(
+            f"The {self.name} scores are for {self.shape[0]} layers of {self.shape[1]} heads, "
+            f"not {shape[0]} of {shape[1]}. They come from another model."
+        )
+
+    def compare(self, other: "HeadScores", *, k: int = 10) -> Table:
+        return compare([(self, other)], k)
+
+    def to_frame(self) -> pd.DataFrame:
+        layer, head = np.indices(self.shape).reshape(2, -1)
+        columns = {"score": self.values, "fact": self.fact, "baseline": self.baseline}
+        if len(self.per_item) > 1:
+            columns["low"], columns["high"], _ = self.interval()
+        frame = pd.DataFrame({"layer": layer, "group" if self.grouped else "head": head})
+        return frame.assign(**{name: t.flatten().numpy() for name, t in columns.items()})
+
+    def plot(self, *, against: "HeadScores | None" = None) -> Figure:
+        """A layer-by-head heatmap, or with `against`, one ranking against another."""
+        if against is None:
+            return plots.heatmaps([self])
+        return plots.scatter(against.fitted(self.shape), self)
+
+    def __repr__(self) -> str:
+        top = ", ".join(f"{head} {number(float(self.values[head]))}" for head in self.top(5))
+        size = f"{self.shape[0]} × {self.shape[1]} {'groups' if self.grouped else 'heads'}"
+        summary = self.note or top or "no head is above zero"
+        return f"{self.name} ({size}, {counted(len(self.per_item), 'item')}): {summary}"
+
+    @cached_property
+    def _resampled(self) -> tuple[Tensor, str]:
+        if len(self.per_item) < 2:
+            raise LensheadsError("An interval needs at least two items.")
+        groups = [trial.group for trial in self.trials] or [None] * len(self.per_item)
+        return resampled_means(self.per_item.flatten(1), groups)
+
+
+def leading(values: ByHead, k: int) -> list[Head]:
+    ranked = values.nan_to_num().flatten().sort(descending=True, stable=True)
+    best = ranked.indices[ranked.values > 0][: check_count("k", k)]
+    return [Head(*divmod(index, values.shape[1])) for index in best.tolist()]
+
+
+def by_length_and_depth(trials: Any, values: list[Any], title: str, unit: str) -> Table:
+    frame = trials_frame(trials)
+    if not {"length", "depth"} <= set(frame):
+        raise LensheadsError("These items have no length and depth. lh.needle_grid gives both.")
+    frame = frame.assign(value=pd.Series(values, dtype=float))
+    cells = frame.groupby(["length", "depth"])["value"].agg(value="mean", trials="count")
+    return Table(title, cells.reset_index(), lambda table: plots.grid(table.frame, title, unit))
+
+
+def _mean(per_item: Float[Tensor, "item layer head"]) -> ByHead:
+    return per_item.nanmean(dim=0, dtype=torch.float64).float()
+
+
+def _in_top(scores: Float[Tensor, "*any head"], k: int) -> Bool[Tensor, "*any head"]:
+    order = scores.nan_to_num().argsort(dim=-1, descending=True, stable=True)
+    chosen = torch.zeros_like(scores, dtype=torch.bool).scatter(-1, order[..., :k], True)
+    return chosen & (scores > 0)

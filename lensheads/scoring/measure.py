@@ -1,0 +1,80 @@
+"""Run the detectors on one batch of prompts whose contexts are prefilled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from lensheads.detectors.detector import STEPS, Detector
+from lensheads.detectors.recipe import Tally
+from lensheads.detectors.views import views
+from lensheads.engine.past import Past
+from lensheads.engine.probe import Probe, grade
+from lensheads.prompt import Prompt
+from lensheads.results.head import Head
+from lensheads.results.trace import VIEWS, Trace
+from lensheads.scoring.method import Method
+
+
+@dataclass(frozen=True)
+class Measured:
+    terms: Float[Tensor, "2 detector item layer head"]
+    grades: list[dict[str, bool | float]]  # `correct` and `logprob`, for prompts with an answer
+    traces: dict[int, Trace]  # by row, with every head
+
+
+def measure(
+    past: Past, prompts: Sequence[Prompt], method: Method, traced: Sequence[int] = ()
+) -> Measured:
+    seam = past.seam
+    answered = all(prompts[row].answer for row in traced)
+    real_views, null_view = views(next((d.at for d in method.nulled), "question"), answered=answered)
+
+    def probed(
+        batch: Sequence[Prompt], detectors: list[Detector], kept: list[Detector], graded: bool
+    ) -> tuple[Tally, Tensor | None]:
+        # Tokens after the last step cannot change what is measured.
+        kinds = {"question", "reply", *(d.at for d in detectors + kept)}
+        rows = [p.ids[: 1 + max(step for at in kinds for step in STEPS[at](p))] for p in batch]
+        probe = Probe(past, rows)
+        tally = Tally(seam, batch, probe.layout, detectors, views=kept, detailed=traced)
+        steps = [STEPS["answer"](prompt) for prompt in batch] if graded else None
+        tap = tally.tap(final_norm=method.final_norm and graded) if tally.steps else None
+        return tally, probe.run(tap=tap, logits_at=steps)
+
+    graded = method.final_norm or any(prompt.answer for prompt in prompts)
+    real, logits = probed(prompts, method.probed, real_views, graded)
+    null = None
+    if method.nulled or traced:
+        null, _ = probed([p.null for p in prompts], method.nulled, [null_view], False)
+
+    detail = {row: {v.name: real.detail(v, row) for v in real_views} for row in traced}
+    terms = []
+    for detector in method.detectors:
+        if detector.runs:
+            own_terms, own_detail = detector.runs(detector, past, prompts, traced)
+            terms.append(own_terms)
+            for row in traced:
+                detail[row][detector.name] = own_detail[row]
+        else:
+            terms.append(real.terms(detector, null))
+        terms[-1][:, [not STEPS[detector.at](prompt) for prompt in prompts]] = torch.nan
+
+    grades: list[dict[str, bool | float]] = [{} for _ in prompts]
+    if logits is not None:
+        correct, logprob = grade(logits, [[p.ids[i] for i in p.answer] for p in prompts])
+        for row in (row for row, prompt in enumerate(prompts) if prompt.answer):
+            grades[row] = {"correct": bool(correct[row]), "logprob": float(logprob[row])}
+
+    heads = [Head(layer, head) for layer in range(seam.n_layers) for head in range(seam.n_heads)]
+    traces = {}
+    for row in traced:
+        assert null
+        seen, prompt = detail.pop(row) | {"null": null.detail(null_view, row)}, prompts[row]
+        ordered = {name: seen[name].flatten(0, 1) for name in VIEWS if name in seen}
+        tokens = prompt.source.pieces()[: prompt.start]
+        traces[row] = Trace(heads, tokens, ordered, prompt.context[0], prompt.fact)
+    stacked = torch.stack(terms, dim=1) if terms else torch.empty(2, 0, len(prompts), *seam.shape)
+    return Measured(stacked, grades, traces)

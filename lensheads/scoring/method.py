@@ -1,0 +1,68 @@
+"""How to score: the detectors and options of one run, and the record that is kept of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from lensheads.detectors.detector import Detector
+from lensheads.errors import LensheadsError
+from lensheads.models.seam import Seam
+from lensheads.prompt import Frame
+from lensheads.results.trial import digest
+
+_LIBRARIES = ("lensheads", "transformer-lens", "transformers", "torch")
+
+
+@dataclass(frozen=True)
+class Method:
+    detectors: list[Detector]
+    protocol: str = "default"
+    answers: str = "supplied"
+    final_norm: bool = False
+
+    @property
+    def probed(self) -> list[Detector]:
+        """The detectors that share the main probe."""
+        return [detector for detector in self.detectors if not detector.runs]
+
+    @property
+    def nulled(self) -> list[Detector]:
+        """Those that also need the "N/A" run."""
+        return [detector for detector in self.detectors if detector.baseline == "null"]
+
+    def require_answers(self, unanswered: Sequence[str]) -> None:
+        needy = [detector.name for detector in self.detectors if detector.needs_answer]
+        if unanswered and (needy or self.answers == "generated"):
+            raise LensheadsError(
+                f"Item {unanswered[0]} has no answer, which {', '.join(needy) or 'generation'} "
+                "cannot do without. Give it one, or use only the detector 'qrhead'."
+            )
+
+    def settings(self, seam: Seam, frame: Frame, items: str) -> dict[str, Any]:
+        """Everything that decides the scores. `items` is a digest of the items."""
+        return seam.describe() | {
+            "template": frame.text,
+            "protocol": self.protocol,
+            "answers": self.answers,
+            "final_norm": self.final_norm,
+            "detectors": {detector.name: self._unit(detector) for detector in self.detectors},
+            "own_detectors": {d.name: _formula(d) for d in self.detectors if _is_own(d)},
+            "items": items,
+            "versions": {library: version(library) for library in _LIBRARIES},
+        }
+
+    def _unit(self, detector: Detector) -> str:
+        return "logits" if self.final_norm and detector.name == "locos" else detector.unit
+
+
+def _is_own(detector: Detector) -> bool:
+    return not getattr(detector.credit, "__module__", "").startswith("lensheads.")
+
+
+def _formula(detector: Detector) -> str:
+    """Changes when a user edits their detector, so that a run does not resume across the edit."""
+    code = getattr(detector.credit, "__code__", None)
+    constants = [c for c in code.co_consts if isinstance(c, int | float | str)] if code else []
+    body = [code.co_code.hex(), code.co_names] if code else []
+    return digest([detector.at, detector.baseline, body, constants])

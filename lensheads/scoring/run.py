@@ -1,0 +1,101 @@
+"""`lh.score`: which heads carry the fact? The cost is about one forward pass for each item."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from lensheads.detectors import choose
+from lensheads.engine.plan import plan, progress_bar
+from lensheads.errors import LensheadsError, check_choice
+from lensheads.files import PathLike
+from lensheads.items import as_items
+from lensheads.models.check import open_model
+from lensheads.prompt import Frame
+from lensheads.results.result import Result, joined
+from lensheads.scoring import detail
+from lensheads.scoring.journal import Journal
+from lensheads.scoring.method import Method
+from lensheads.scoring.processes import Team
+from lensheads.scoring.scorer import Scorer
+from lensheads.text import shorten
+
+
+@torch.inference_mode(False)
+def score(
+    model: Any,
+    items: Any,
+    *,
+    detectors: Any = None,
+    protocol: str = "default",
+    answers: str = "supplied",
+    template: str | None = None,
+    final_norm: bool = False,
+    out: PathLike | None = None,
+    own_answers: bool = False,
+    distributed: bool = False,
+    progress: bool = True,
+) -> Result:
+    """Score every head of `model` on one item or many.
+
+    detectors: names ("wu", "qrhead", "locos", "attention", "effect") or `Detector`s. By default
+        the first four, or "qrhead" alone for items with no answer.
+    protocol: "authors" switches to the papers' own scoring rules.
+    answers: "generated" lets the model answer, and drops the trials that it gets wrong.
+    template: the text around {context} and {question}.
+    final_norm: take LOCOS's direction through the final norm, which gives true logit units.
+    out: a folder to save into as the run goes. The same call continues an interrupted run.
+    own_answers: also decode the model's own answer, for the few items that the explorer shows.
+    distributed: share the items between the processes of `accelerate launch`.
+    """
+    items = as_items(items)
+    check_choice("kind of answers", answers, ("supplied", "generated"))
+    unanswered = [item.id or str(i) for i, item in enumerate(items) if item.answer is None]
+    chosen = choose(detectors, protocol, answered=len(unanswered) < len(items))
+    method = Method(chosen, protocol, answers, bool(final_norm))
+    method.require_answers(unanswered)
+    scorer = Scorer(open_model(model), Frame.of(model, template), items, method, own_answers)
+    team, journal = Team(distributed), None if out is None else Journal(out)
+
+    with ExitStack() as stack:
+        done: list[Result] = []
+        if journal:
+            done = team.first(lambda: stack.enter_context(journal.held(scorer.settings)))
+        parts = done + team.each(lambda: _score_rest(scorer, done, team, journal, progress))
+        result = joined(scorer.settings, parts)
+        if not len(result):
+            raise LensheadsError(_all_dropped(result))
+        result = detail.trimmed(result)
+        if journal:
+            team.first(lambda: journal.finish(result))
+    return result
+
+
+def _score_rest(
+    scorer: Scorer, done: list[Result], team: Team, journal: Journal | None, progress: bool
+) -> list[Result]:
+    seen = {trial.index for part in done for trial in part.records}
+    planned = ([i for i in batch if i not in seen] for batch in plan(scorer.seam, scorer.jobs))
+    batches = [batch for batch in planned if batch]
+    costs = [sum(scorer.jobs[i].length for i in batch) for batch in batches]
+    mine, parts = team.share(batches, costs), []
+    shown = progress and team.rank == 0
+    with progress_bar("Scoring", sum(map(len, mine)), sum(costs), shown=shown) as bar:
+        for batch in mine:
+            parts.append(scorer(batch))
+            if journal:
+                journal.add(parts[-1])
+            bar.update(len(batch))
+    return parts
+
+
+def _all_dropped(result: Result) -> str:
+    reasons = "; ".join(f"{count:,} because {why}" for why, count in result.dropped.items())
+    examples = [
+        f"\n  wanted {shorten(str(trial.answer))!r}, got {shorten(trial.output)!r}"
+        for trial in result.records
+        if trial.output is not None
+    ]
+    advice = "\nAn answer_prefix or supplied answers may help." if examples else ""
+    why = reasons or "the answer was located in no output"
+    return f"Every trial was dropped: {why}.{''.join(examples[:3])}{advice}"

@@ -1,0 +1,115 @@
+"""Turn batches of items into partial results."""
+
+import gc
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+from typing import Any
+
+import torch
+
+from lensheads.engine.plan import Job
+from lensheads.engine.prefill import Prefiller
+from lensheads.errors import LensheadsError
+from lensheads.items import Item
+from lensheads.models.seam import Seam
+from lensheads.prompt import Frame, Prompt
+from lensheads.results.result import Result, joined
+from lensheads.results.trial import OUT_OF_MEMORY, Trial, digest
+from lensheads.scoring import detail
+from lensheads.scoring.generated import generate, own_answer
+from lensheads.scoring.measure import measure
+from lensheads.scoring.method import Method
+
+
+class Scorer:
+    """Checks every item first. Prompts are then rebuilt batch by batch, so that none piles up."""
+
+    def __init__(
+        self, seam: Seam, frame: Frame, items: Sequence[Item], method: Method, own_answers: bool
+    ) -> None:
+        self.seam, self.frame, self.items, self.method = seam, frame, items, method
+        self.own_answers = own_answers
+        self.jobs = jobs_of(frame, items)
+        self.settings = method.settings(seam, frame, digest(list(map(_digest, items))))
+        self._prefiller = Prefiller(seam)
+        self._traced = detail.candidates(len(items), method.answers)
+
+    def __call__(self, batch: Sequence[int]) -> Result:
+        """A batch that runs out of memory is tried item by item, and then reported."""
+        try:
+            return self._score(batch)
+        except (MemoryError, RuntimeError) as error:
+            if not _out_of_memory(error):
+                raise
+        self._prefiller.forget()
+        gc.collect()
+        if len(batch) > 1:
+            return joined(self.settings, [self([index]) for index in batch])
+        [index] = batch
+        trial = Trial.of(index, self.items[index], self.jobs[index].length, dropped=OUT_OF_MEMORY)
+        return Result(self.settings, (trial,), self._unscored(1))
+
+    def _score(self, batch: Sequence[int]) -> Result:
+        items = [self.items[index] for index in batch]
+        asked = [self.frame.prompt(item) for item in items]
+        past = self._prefiller.prefill(
+            [prompt.ids[: prompt.start] for prompt in asked],
+            longest=max(len(prompt.ids) for prompt in asked),
+        )
+        prompts, outcomes = asked, [dict[str, Any]() for _ in batch]
+        if self.method.answers == "generated":
+            replies = generate(past, asked, [item.answer for item in items], self.method.protocol)
+            prompts = [reply.prompt for reply in replies]
+            outcomes = [
+                {"output": r.text, "dropped": r.dropped, "correct": not r.dropped} for r in replies
+            ]
+
+        terms, traces = self._unscored(len(batch)), []
+        if kept := [row for row, outcome in enumerate(outcomes) if not outcome.get("dropped")]:
+            traced = [i for i, row in enumerate(kept) if batch[row] in self._traced]
+            measured = measure(past.fork(kept), [prompts[row] for row in kept], self.method, traced)
+            terms[:, :, kept] = measured.terms
+            for row, grades in zip(kept, measured.grades, strict=True):
+                outcomes[row] = grades | outcomes[row] | {"copyable": copyable(prompts[row])}
+            for i, trace in measured.traces.items():
+                row, said = kept[i], outcomes[kept[i]].get("output")
+                if self.own_answers and said is None:
+                    said = own_answer(past.fork([row]), asked[row], items[row].answer)
+                trace = detail.shortlisted(trace, terms[0, :, row] - terms[1, :, row])
+                traces.append(replace(trace, index=batch[row], own_answer=said))
+
+        trials = [
+            Trial.of(index, item, self.jobs[index].length, **outcome)
+            for index, item, outcome in zip(batch, items, outcomes, strict=True)
+        ]
+        return Result(self.settings, tuple(trials), terms, tuple(traces))
+
+    def _unscored(self, count: int) -> torch.Tensor:
+        return torch.full((2, len(self.method.detectors), count, *self.seam.shape), torch.nan)
+
+
+def jobs_of(frame: Frame, items: Sequence[Item]) -> list[Job]:
+    """Each item's sizes. An item that does not fit is refused before any work is done."""
+    jobs = []
+    for index, item in enumerate(items):
+        try:
+            prompt = frame.prompt(item)
+        except LensheadsError as error:
+            name = f"Item {item.id or index}: " if len(items) > 1 else ""
+            raise LensheadsError(f"{name}{error}") from None
+        jobs.append(Job(item.context, prompt.start, len(prompt.ids)))
+    return jobs
+
+
+def copyable(prompt: Prompt) -> bool:
+    return not {prompt.ids[i] for i in prompt.reply}.isdisjoint(prompt.ids[i] for i in prompt.fact)
+
+
+def _digest(item: Item) -> str:
+    return digest(astuple(replace(item, fact=item.spans, tags=dict(item.tags))))
+
+
+def _out_of_memory(error: BaseException) -> bool:
+    said = str(error).lower()  # only CUDA's allocator has an exception of its own
+    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(s in said for s in signs)

@@ -1,0 +1,1 @@
+"""Needles in haystacks: the items of a sweep."""
