@@ -19,9 +19,10 @@ _HOMES = {
     "detectors.detector": ["Detector", "Reading"],
     "errors": ["LensheadsError"],
     "formats.head_scores": ["read_scores", "write_scores"],
-    "formats.items": ["read_items"],
+    "formats.items": ["read_items", "write_items"],
+    "formats.maps": ["read_map"],
     "formats.needles": ["read_haystack", "read_needles"],
-    "formats.questions": ["read_questions"],
+    "formats.questions": ["Question", "read_questions"],
     "items": ["Item", "Needle"],
     "loading": ["load"],
     "plots.export": ["save_figure"],
@@ -37,7 +38,7 @@ _HOMES = {
     "sweeps.needles": ["builtin_needles"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-__all__ = sorted([*_HOME_OF, "toys"])  # noqa: PLE0605
+__all__ = sorted([*_HOME_OF, "toys"])
 
 
 def __getattr__(name: str) -> object:

@@ -81,6 +81,11 @@ def write_csv(path: PathLike, frame: pd.DataFrame) -> Path:
     return write(path, safe.rename(columns=guard).to_csv(index=False, lineterminator="\n"))
 
 
+def unguard(cell: str) -> str:
+    """A cell of `write_csv`, as it was."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
 def claim(folder: PathLike, marker: str, same: Any, overwrite: bool) -> Path:
     """A folder to save into: new, empty, or one whose JSON `marker` file passes `same`."""
     path = Path(folder).expanduser()

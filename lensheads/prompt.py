@@ -84,7 +84,12 @@ class Frame:
         """The prompt for these texts. `spans` mark the fact in the context."""
         spaced = (prefix or answer) and not self.chat and not self.closing[-1:].isspace()
         parts = [self.opening, context, self.middle, question, self.closing]
-        parts += [" " if spaced else "", prefix or "", " " if prefix and answer else "", answer or ""]
+        parts += [
+            " " if spaced else "",
+            prefix or "",
+            " " if prefix and answer else "",
+            answer or "",
+        ]
         edges = list(pairwise(accumulate(map(len, parts), initial=0)))
         in_context, in_question, in_answer = edges[1], edges[3], edges[8]
         in_reply = (edges[5][0], in_answer[1])

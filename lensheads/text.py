@@ -1,7 +1,8 @@
 """Plain text: where its sentences end, and where an answer stands in it."""
 
 import unicodedata
-from itertools import pairwise
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import regex
 
@@ -14,9 +15,7 @@ _LONGEST_SENTENCE = 500  # characters; text with no full stops is cut between wo
 _PIECE = regex.compile(rf"(?s).{{1,{_LONGEST_SENTENCE}}}(?:\s+|\Z)|.{{{_LONGEST_SENTENCE}}}")
 
 # A letter or digit of a script that puts spaces between its words. Others have no boundaries.
-_SPACED = (
-    r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]"
-)
+_SPACED = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]"
 _BOUNDARY = rf"(?!(?<={_SPACED}){_SPACED})(?!(?<=\d)[.,]\d)(?!(?<=\d[.,])\d)"
 
 
@@ -24,6 +23,12 @@ def sentence_spans(text: str) -> list[Span]:
     """Spans that tile `text`, each a sentence with the white space after it."""
     ends = [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
     return [piece.span() for span in pairwise(ends) for piece in _PIECE.finditer(text, *span)]
+
+
+def bare_sentence_spans(text: str) -> list[Span]:
+    """Each sentence without the white space after it."""
+    spans = ((start, start + len(text[start:end].rstrip())) for start, end in sentence_spans(text))
+    return [(start, end) for start, end in spans if end > start]
 
 
 def find_answer(text: str, answer: str) -> Span | None:
@@ -34,6 +39,14 @@ def find_answer(text: str, answer: str) -> Span | None:
     stop = r"\.?" if answer.strip().endswith(".") else ""
     match = regex.search(f"{_BOUNDARY}(?:{words}){_BOUNDARY}{stop}", text, regex.I | regex.V1)
     return match.span() if match else None
+
+
+def numbered(documents: Sequence[str]) -> tuple[str, list[Span]]:
+    """Documents as one text, "[1] …", and the span of each."""
+    labels = ["\n\n" * (n > 0) + f"[{n + 1}] " for n in range(len(documents))]
+    parts = [part for pair in zip(labels, documents, strict=True) for part in pair]
+    edges = list(accumulate(map(len, parts)))
+    return "".join(parts), list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def shorten(text: str, most: int = 80) -> str:

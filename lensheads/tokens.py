@@ -12,6 +12,11 @@ from tokenizers import Tokenizer
 from lensheads.errors import LensheadsError, ModelError
 from lensheads.text import Span
 
+FIRST_NAMES = (  # noqa: SIM905
+    "Mary John Tom James Dan Martin Amy Joseph Jim Peter Paul Bob Alice Sarah Michael David Anna "
+    "Laura Kevin Emily Robert Susan George Rachel"
+).split()
+
 
 @dataclass(frozen=True)
 class Tokens:

@@ -37,7 +37,9 @@ FAMILIES = {
     "gpt-oss": ("gpt_oss", LLAMA | MIXED | dict(num_local_experts=2, num_experts_per_tok=2)),
     "gemma2": (
         "gemma2",
-        LLAMA | MIXED | dict(attn_logit_softcapping=2.0, final_logit_softcapping=3.0, query_pre_attn_scalar=16),
+        LLAMA
+        | MIXED
+        | dict(attn_logit_softcapping=2.0, final_logit_softcapping=3.0, query_pre_attn_scalar=16),
     ),
     "gemma3": ("gemma3_text", LLAMA | MIXED | dict(query_pre_attn_scalar=16)),
     "olmo2": ("olmo2", LLAMA),
@@ -56,7 +58,13 @@ FAMILIES = {
     ),
     "granite": (
         "granite",
-        LLAMA | dict(residual_multiplier=0.4, embedding_multiplier=3.0, logits_scaling=2.0, attention_multiplier=0.3),
+        LLAMA
+        | dict(
+            residual_multiplier=0.4,
+            embedding_multiplier=3.0,
+            logits_scaling=2.0,
+            attention_multiplier=0.3,
+        ),
     ),
     "olmo": ("olmo", LLAMA | dict(clip_qkv=0.8)),
 }

@@ -37,7 +37,9 @@ def cases_of(seam: Seam, items: Any, template: str | None, *, answered: bool = T
             raise LensheadsError(f"Item {item.id or index} has no answer to test the model on.")
         prompt = frame.prompt(item)
         steps, targets = [i - 1 for i in prompt.answer], [prompt.ids[i] for i in prompt.answer]
-        cases.append(Case(prompt.ids, prompt.start, steps, targets, item.group, needle_digest(item)))
+        cases.append(
+            Case(prompt.ids, prompt.start, steps, targets, item.group, needle_digest(item))
+        )
     return cases
 
 

@@ -57,7 +57,7 @@ class Remover:
 
         if self.everywhere:
             for case in cases:
-                self._run_hooked(case, hooks(all_positions), logits=False)
+                self._run_hooked(case, hooks(all_positions))
                 advance(1)
         else:
             for batch, past in prefilled(self._prefiller, cases):
@@ -89,8 +89,7 @@ class Remover:
         right = torch.zeros(len(sets), len(cases), dtype=torch.bool)
         logprob = torch.zeros(len(sets), len(cases))
 
-        def record(logits: Tensor | None, which: list[int], indices: list[int]) -> None:
-            assert logits is not None
+        def record(logits: Tensor, which: list[int], indices: list[int]) -> None:
             graded = grade(logits, [cases[i].targets for i in indices])
             right[which, indices], logprob[which, indices] = graded
             advance(len(indices))
@@ -98,11 +97,13 @@ class Remover:
         if self.everywhere:
             for s, i in product(range(len(sets)), range(len(cases))):
                 hooks = self.hooks([sets[s]], all_positions)
-                record(self._run_hooked(cases[i], hooks, logits=True), [s], [i])
+                record(self._run_hooked(cases[i], hooks), [s], [i])
             return right, logprob
 
         for batch, past in prefilled(self._prefiller, cases):
-            by_length = sorted(range(len(batch)), key=lambda r: len(cases[batch[r]].ids) - past.lengths[r])
+            by_length = sorted(
+                range(len(batch)), key=lambda r: len(cases[batch[r]].ids) - past.lengths[r]
+            )
             pairs = list(product(by_length, range(len(sets))))
             size = self._prefiller.budget.rows(past.width, max(len(cases[i].ids) for i in batch))
             for first in range(0, len(pairs), size):
@@ -110,15 +111,15 @@ class Remover:
                 chosen = [cases[batch[row]] for row in rows]
                 probe = Probe(past.fork(rows), [case.ids[: case.steps[-1] + 1] for case in chosen])
                 hooks = self.hooks([sets[s] for s in which], _after_context(probe, chosen))
-                logits = probe.run(hooks, logits_at=[case.steps for case in chosen])
+                logits = probe.logits([case.steps for case in chosen], hooks)
                 record(logits, which, [batch[row] for row in rows])
         return right, logprob
 
-    def _run_hooked(self, case: Case, hooks: list[Hook], *, logits: bool) -> Tensor | None:
+    def _run_hooked(self, case: Case, hooks: list[Hook]) -> Tensor:
         """One case with hooks on from its first token, so nothing is shared."""
         with self.seam.running(hooks):
             past = Prefiller(self.seam).prefill([case.ids[: case.start]], longest=len(case.ids))
-            return Probe(past, [case.ids]).run(logits_at=[case.steps] if logits else None)
+            return Probe(past, [case.ids]).logits([case.steps])
 
 
 def all_positions(heads: Heads) -> Bool[Tensor, "batch pos"]:

@@ -1,0 +1,36 @@
+"""The command line, a thin layer over the library. Commands import it only when they run."""
+
+import sys
+import warnings
+
+import typer
+
+from lensheads.cli import circuits, demo, scoring, using
+from lensheads.errors import LensheadsError
+
+app = typer.Typer(
+    help="What attention heads read and write.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo.demo,
+    scoring.score,
+    scoring.sweep,
+    circuits.ov,
+    using.knockout,
+    using.rank,
+    using.export,
+    scoring.report,
+    circuits.train,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *args, **kwargs: f"Warning: {message}\n"
+    try:
+        app()
+    except LensheadsError as error:
+        sys.exit(f"Error: {error}")

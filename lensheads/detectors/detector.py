@@ -101,9 +101,8 @@ class Reading:
     def write(self) -> Credit:
         """u_y · W_O v_j: the push toward the step's token y, if the head attended to j alone."""
         seam, toward = self._steps.seam, self._steps.unembedding
-        if self._view.final_scale is not None and seam.final_norm:
-            toward = seam.final_norm.pull(toward).to(self._device)
-            toward = toward * seam.logit_scale / self._view.final_scale
+        if self._view.final_scale is not None:
+            toward = seam.through_final_norm(toward, self._view.final_scale)
         return self._view.along(self._view.outlet.pull(toward.to(self._device)))
 
     @property

@@ -1,2 +1,3 @@
 from lensheads.detectors.detector import Detector
+
 EFFECT = Detector("effect", lambda r: r.attention, runs=print)

@@ -108,7 +108,9 @@ class Tally:
             pool = layout.mask([prompt.context for prompt in self.prompts])[:, None]
         else:
             columns = torch.arange(layout.width, device=layout.device)
-            pool = (steps.tokens >= 0)[:, None] & (columns <= steps.queries[..., None] + layout.first)
+            pool = (steps.tokens >= 0)[:, None] & (
+                columns <= steps.queries[..., None] + layout.first
+            )
         rest = pool & ~fact
         if not rest.any(dim=-1).all():
             raise LensheadsError("The context's tokens are all fact. Add other sentences to it.")

@@ -31,9 +31,7 @@ def decode(
     while live:
         so_far = [rows[i] + outputs[i] for i in live]
         if past.cache is None:
-            whole = Probe(past, so_far).run(logits_at=[[len(row) - 1] for row in so_far])
-            assert whole is not None
-            logits = whole[:, 0]
+            logits = Probe(past, so_far).logits([[len(row) - 1] for row in so_far])[:, 0]
         else:
             tokens, options = past.inputs([row[-1:] for row in so_far])
             with seam.running():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -60,25 +61,35 @@ class Probe:
         self.layout = Layout(past.padding, past.width, width, self.seam.device)
 
     def run(
+        self, hooks: Sequence[Hook] = (), *, tap: Tap | None = None, depth: int | None = None
+    ) -> None:
+        """Run for the hooks' sake. The past is left as it was, so it can be probed again."""
+        self._forward(hooks, tap, None, depth, grad=False)
+
+    def logits(
         self,
+        steps: Positions,
         hooks: Sequence[Hook] = (),
         *,
         tap: Tap | None = None,
-        logits_at: Positions | None = None,
-        depth: int | None = None,
         grad: bool = False,
-    ) -> Float[Tensor, "batch step vocab"] | None:
-        """The past is left as it was, so it can be probed again."""
+    ) -> Float[Tensor, "batch step vocab"]:
+        """Run, and return the logits at these positions of each row."""
+        logits = self._forward(hooks, tap, self.layout.queries(steps)[0], None, grad)
+        if not logits.isfinite().all():
+            raise not_finite(self.seam, "as logits")
+        return logits
+
+    def _forward(
+        self, hooks: Sequence[Hook], tap: Tap | None, steps: Any, depth: int | None, grad: bool
+    ) -> Any:
         past = self.past.fork(grows=False, on_values=tap.see_values if tap else None)
         tapped = tap.hooks(cached=past.cache is not None, depth=depth) if tap else []
         tokens, options = past.inputs(self.tails)
-        steps = None if logits_at is None else self.layout.queries(logits_at)[0]
         with self.seam.running([*hooks, *tapped], grad=grad):
             logits = self.seam.forward(tokens, logits_at=steps, depth=depth, **options)
         if tap:
             tap.confirm()
-        if logits is not None and not logits.isfinite().all():
-            raise not_finite(self.seam, "as logits")
         return logits
 
 

@@ -24,7 +24,10 @@ def open_model(model: Any) -> Seam:
 
 
 def _check(seam: Seam) -> None:
+    unseen = set(seam.layers)
+
     def look_back_only(view: LayerView) -> None:
+        unseen.discard(view.layer)
         if view.pattern.triu(diagonal=1).gt(1e-6).any():
             raise ModelError(f"{seam.name} attends to later tokens: it is not a causal model.")
 
@@ -40,6 +43,8 @@ def _check(seam: Seam) -> None:
     with seam.running(tap.hooks() + hooks):
         seam.forward(tokens)
     tap.confirm()
+    if unseen:
+        raise ModelError(f"Layer {min(unseen)} of {seam.name} shows no attention pattern.")
     for layer in seam.layers:
         parts = [t.float().flatten().cpu() for (at, _), t in stream.items() if at == layer]
         output = parts.pop()

@@ -33,4 +33,8 @@ def fast_linear(weight: Tensor) -> AbstractContextManager[Any]:
     """A context for running the model that owns `weight`. `torch.backends.mkldnn` can veto it."""
     backends = torch.backends
     x86 = backends.mkl.is_available() and backends.mkldnn.is_available() and backends.mkldnn.enabled
-    return _OneDnnLinear() if x86 and weight.is_cpu and weight.dtype == torch.float32 else nullcontext()
+    return (
+        _OneDnnLinear()
+        if x86 and weight.is_cpu and weight.dtype == torch.float32
+        else nullcontext()
+    )

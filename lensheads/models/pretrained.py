@@ -38,7 +38,7 @@ def load_pretrained(
 
     if device is not None and device_map is not None:
         raise LensheadsError("Give device= or device_map=, not both.")
-    with _explained(name), _quiet():
+    with explained(name), _quiet():
         tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
         device, dtype = placement(device, dtype, large=True)
         model, report = AutoModelForCausalLM.from_pretrained(
@@ -91,17 +91,20 @@ def _quiet() -> Iterator[None]:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def explained(name: str) -> Iterator[None]:
+    """Turn whatever loading raises into one clear error."""
     try:
         yield
     except LensheadsError:
         raise
     except Exception as error:  # the hub, tokenizers and safetensors share no base class
-        if isinstance(error.__cause__, GatedRepoError):
+        if any(isinstance(e, GatedRepoError) for e in (error, error.__cause__)):
             advice = "It is gated: accept its terms on huggingface.co, then run `hf auth login`."
         else:
             advice = "Give a Hugging Face model name, a folder, 'max-digit' or 'three-heads'."
-        raise ModelError(f"Cannot load the model {name!r}: {_first_line(error)} {advice}") from error
+        raise ModelError(
+            f"Cannot load the model {name!r}: {_first_line(error)} {advice}"
+        ) from error
 
 
 def _first_line(error: BaseException) -> str:

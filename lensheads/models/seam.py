@@ -21,7 +21,7 @@ from lensheads.models.kernels import fast_linear
 from lensheads.models.norms import Norm
 from lensheads.models.twin import modules_of, twin_of
 
-Hook = tuple[str, Callable[..., Any]]
+Hook = tuple[Any, Callable[..., Any]]  # a hook point's name, or a module for a torch hook
 
 FINAL_SCALE = "ln_final.hook_scale"
 _SITES = {
@@ -116,6 +116,12 @@ class Seam:
     def attention(self, layer: int) -> Any:
         return self.model.blocks[layer].attn
 
+    def opaque_attention(self, layer: int) -> nn.Module | None:
+        """The Hugging Face module, where the bridge only watches it run (OPT and GPT-J)."""
+        attention = self.attention(layer)
+        opaque = self.keeps_cache and type(attention).__name__ == "AttentionBridge"
+        return attention.original_component if opaque else None
+
     def norm_names(self, layer: int) -> tuple[str, str]:
         """The norms before and after attention. 3.9 calls OLMo 2's post-norm `ln1`."""
         family = getattr(self.model.cfg, "original_architecture", None) or ""
@@ -137,6 +143,37 @@ class Seam:
             return 1.0
         small = torch.tensor(2.0**-20, dtype=torch.float64)
         return round(float(self.model.adapter.apply_output_logits_transform(small) / small), 10)
+
+    @property
+    def score_scale(self) -> float:
+        """What a toy divides q · k by."""
+        scale = getattr(self.model.cfg, "attn_scale", -1)
+        scale = scale if getattr(self.model.cfg, "use_attn_scale", True) else 1.0
+        return float(scale) if scale > 0 else self.d_head**0.5
+
+    @property
+    def logit_cap(self) -> float | None:
+        cap = getattr(self.model.cfg, "output_logits_soft_cap", None)
+        return cap if cap and cap > 0 else None
+
+    @property
+    def b_U(self) -> Float[Tensor, " vocab"]:
+        bias = self.model.b_U
+        return self.W_U.new_zeros(self.W_U.shape[1]) if bias is None else bias.detach()
+
+    def through_final_norm(self, direction: Tensor, scale: Tensor | None) -> Tensor:
+        """The residual direction that gives true logits, at the final norm's observed scale."""
+        if self.final_norm and scale is not None:
+            direction = self.final_norm.pull(direction) / scale.to(direction.device)
+        return direction * self.logit_scale
+
+    @property
+    def W_pos(self) -> Tensor | None:
+        """Learned position embeddings, if the model has them. OPT's table has two spare rows."""
+        if self.model.cfg.positional_embedding_type != "standard":
+            return None
+        table = self.model.W_pos.detach()[-self.window :]
+        return table if table.any() else None
 
     @property
     def value_clip(self) -> float | None:
@@ -184,8 +221,10 @@ class Seam:
                     stack.callback(setattr, module, "training", True)
             stack.enter_context(torch.set_grad_enabled(grad))
             stack.enter_context(fast_linear(self.W_U))
-            if hooks:
-                stack.enter_context(self.model.hooks(fwd_hooks=list(hooks)))
+            if named := [hook for hook in hooks if isinstance(hook[0], str)]:
+                stack.enter_context(self.model.hooks(fwd_hooks=named))
+            for module, function in (hook for hook in hooks if not isinstance(hook[0], str)):
+                stack.enter_context(module.register_forward_hook(function))
             yield
 
     def forward(

@@ -74,24 +74,28 @@ class Tap:
     ) -> None:
         self.seam, self.on_layer, self.checked, self.edit_z = seam, on_layer, checked, edit_z
         self.waits = final_scale and seam.final_norm is not None
-        self._seen: dict[str, Tensor] = {}
+        self._seen: dict[str, Any] = {}
         self._waiting: list[LayerView] = []
         self._errors: dict[int, Tensor] = {}
 
     def hooks(self, *, cached: bool = False, depth: int | None = None) -> list[Hook]:
-        """In the order in which they fire. With a key-value cache, `see_values` replaces hook_v."""
+        """With a key-value cache, `see_values` takes the place of hook_v."""
         seam, hooks = self.seam, []
         for layer in (layer for layer in seam.layers if depth is None or layer < depth):
             if not cached:
                 hooks.append(seam.hook(layer, "value", self._see_new_values))
+            if self.edit_z and (module := seam.opaque_attention(layer)):
+                hooks.append(seam.hook(layer, "z", partial(self._see, layer, "z")))
+                hooks.append((module, partial(self._edit_afterwards, layer)))
+                continue
             for site in ("pattern", "gate") if seam.site(layer, "gate") else ("pattern",):
-                hooks.append(seam.hook(layer, site, partial(self._seen.__setitem__, site)))
+                hooks.append(seam.hook(layer, site, partial(self._see, layer, site)))
             if self.edit_z:
                 hooks.append(seam.hook(layer, "z", partial(self._edit, layer)))
                 continue
             if seam.norm(layer, post := seam.norm_names(layer)[1]):
                 hooks.append((f"blocks.{layer}.{post}.hook_scale", self._see_scale))
-            hooks.append(seam.hook(layer, "attention", partial(self._close, layer)))
+            hooks.append(seam.hook(layer, "attention", partial(self._see, layer, "written")))
         return [*hooks, (FINAL_SCALE, self._release)] if self.waits else hooks
 
     def replay(self, cache: Any) -> None:
@@ -107,7 +111,7 @@ class Tap:
             hook(tensor, None)
 
     def see_values(self, values: Float[Tensor, "batch group source d_head"]) -> None:
-        self._seen["values"] = values
+        self._seen = {"values": values}  # the first thing that a layer shows
 
     def confirm(self) -> None:
         """After a run: refuse it if some layer's write was not the sum of its credits."""
@@ -131,14 +135,18 @@ class Tap:
     def _see_new_values(self, values: Tensor) -> None:
         if (clip := self.seam.value_clip) is not None:
             values = values.clamp(-clip, clip)
-        self._seen["values"] = rearrange(values, "batch source group d -> batch group source d")
+        self.see_values(rearrange(values, "batch source group d -> batch group source d"))
+
+    def _see(self, layer: int, what: str, tensor: Tensor | None) -> None:
+        self._seen[what] = tensor
+        if "pattern" in self._seen and "written" in self._seen:  # in either order
+            self._close(layer, self._seen["written"])
 
     def _see_scale(self, scale: Tensor, hook: Any) -> None:
         self._seen["scale"] = scale.float()
 
     def _view(self, layer: int) -> LayerView:
-        seen = self._seen.copy()
-        self._seen.clear()
+        seen, self._seen = self._seen, {}
         if not {"pattern", "values"} <= seen.keys():
             raise ModelError(f"Layer {layer} of {self.seam.name} shows no attention pattern.")
         outlet = Outlet.of(self.seam, layer).observed(seen.get("gate"), seen.get("scale"))
@@ -147,6 +155,12 @@ class Tap:
     def _edit(self, layer: int, z: Tensor) -> Tensor:
         assert self.edit_z
         return self.edit_z(self._view(layer), z)
+
+    def _edit_afterwards(self, layer: int, module: Any, args: Any, output: Any) -> Any:
+        """Where the pattern shows only once attention is over, W_O is applied a second time."""
+        self._seen["pattern"] = output[1]
+        z = self._edit(layer, self._seen["z"])
+        return Outlet.of(self.seam, layer).write(z).to(z.dtype), *output[1:]
 
     @torch.no_grad()
     def _close(self, layer: int, written: Tensor | None) -> None:

@@ -1,5 +1,6 @@
 """Save a figure as a file."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,12 +10,19 @@ from lensheads import files
 from lensheads.errors import LensheadsError, check_choice
 
 
+def save_page(figures: Sequence[Figure], path: files.PathLike) -> Path:
+    """One self-contained HTML page, which holds plotly.js once."""
+    parts = [f.to_html(full_html=False, include_plotlyjs=i == 0) for i, f in enumerate(figures)]
+    head = '<meta charset="utf-8"><title>lensheads</title><link rel="icon" href="data:,">'
+    return files.write(path, f'<!doctype html><html lang="en">{head}{"".join(parts)}</html>')
+
+
 def save_figure(figure: Figure, path: files.PathLike, *, scale: float = 2) -> Path:
     """Write PNG, SVG, PDF, or a self-contained HTML page, as the file's ending says."""
     ending = Path(path).suffix.lower()
     check_choice("kind of figure file", ending, (".png", ".svg", ".pdf", ".html"))
     if ending == ".html":
-        return files.write(path, figure.to_html(include_plotlyjs=True))
+        return save_page([figure], path)
     if find_spec("kaleido") is None:
         raise LensheadsError(
             "PNG, SVG and PDF need Kaleido, which the 'export' extra installs: pip install kaleido"

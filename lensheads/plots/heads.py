@@ -23,7 +23,9 @@ def heatmaps(panels: Sequence[Any], title: str = "Score of each head") -> go.Fig
     figure = make_subplots(
         rows,
         columns,
-        subplot_titles=[plain(scores.name) + " (all zero)" * bool(scores.note) for scores in panels],
+        subplot_titles=[
+            plain(scores.name) + " (all zero)" * bool(scores.note) for scores in panels
+        ],
         horizontal_spacing=135 / (width - 150) if columns > 1 else 0,
         vertical_spacing=100 / (height - 133) if rows > 1 else 0,
     )
@@ -89,7 +91,9 @@ def intervals(frame: pd.DataFrame, scores: Any) -> go.Figure:
 def settling(frame: pd.DataFrame, title: str) -> go.Figure:
     line = go.Scatter(x=frame.trials, y=frame.found, line_color=BLUE, showlegend=False)
     figure = go.Figure([band(frame.trials, frame.low, frame.high, BLUE), line])
-    figure.update_xaxes(title="trials (band: least to most, over 20 orders)", type="log", dtick="D2")
+    figure.update_xaxes(
+        title="trials (band: least to most, over 20 orders)", type="log", dtick="D2"
+    )
     figure.update_yaxes(title="share found", range=[0, 1.03], tickformat=".0%")
     figure.add_hline(1, line={"color": GREY, "dash": "dot", "width": 1})
     return finish(figure, title, 640, 400)

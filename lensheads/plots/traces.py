@@ -28,8 +28,10 @@ def trace_bars(sums: pd.DataFrame, views: Mapping[str, str]) -> go.Figure:
     for (head, part), colour in zip(sums.groupby("head", sort=False), cycle(COLOURS)):
         look = {"name": head, "legendgroup": head, "marker_color": colour, "orientation": "h"}
         for column, view in enumerate(views, 1):
-            figure.add_trace(go.Bar(x=part[view], y=rows, showlegend=column == 1, **look), 1, column)
-    units = {"write": "mean push", "push": "push", "effect": "log-odds"}
+            figure.add_trace(
+                go.Bar(x=part[view], y=rows, showlegend=column == 1, **look), 1, column
+            )
+    units = {"write": "push", "push": "push", "effect": "log-odds"}
     for column, view in enumerate(views, 1):
         figure.update_xaxes(title=units.get(view, "attention"), zeroline=True, nticks=4, col=column)
     for row in (row for row, fact in zip(rows, sentences.fact, strict=True) if fact):

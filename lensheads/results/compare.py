@@ -13,7 +13,7 @@ def compare(pairs: Iterable[tuple[Any, Any]], k: int) -> Table:
     """One row for each pair of HeadScores. A constant ranking has no correlation (NaN)."""
     rows = []
     for first, second in pairs:
-        shape = max(first.shape, second.shape)
+        shape = tuple(map(max, first.shape, second.shape))
         first, second = first.fitted(shape), second.fitted(shape)
         both = pd.DataFrame({i: s.values.flatten().numpy() for i, s in enumerate((first, second))})
         correlation = both.corr(method="spearman").iloc[0, 1]

@@ -106,9 +106,9 @@ class Result(Mapping[str, HeadScores]):
         frames = {name: scores.to_frame() for name, scores in self.items()}
         return pd.concat(frames, names=["detector"]).reset_index(0).reset_index(drop=True)
 
-    def plot(self) -> Figure:
+    def plot(self, title: str | None = None) -> Figure:
         """A layer-by-head heatmap for each detector."""
-        return heatmaps(list(self.values()))
+        return heatmaps(list(self.values()), title or f"The heads of {self.settings['model']}")
 
     def explore(self) -> Any:
         """The explorer page. A notebook shows it inline, and `.save(path)` writes it."""
@@ -146,7 +146,8 @@ class Result(Mapping[str, HeadScores]):
                 continue
             if not scored.all():
                 fact, baseline = fact[scored], baseline[scored]
-            entry = HeadScores(name, fact, baseline, unit, trials, self.settings["key_value_heads"])
+            about = {"n_groups": self.settings["key_value_heads"], "model": self.settings["model"]}
+            entry = HeadScores(name, fact, baseline, unit, trials, **about)
             if name == "wu":
                 why = "no head's top key was the answer token inside the fact"
                 if not any(trial.copyable for trial in trials):

@@ -41,6 +41,9 @@ class HeadScores:
     trials: tuple[Trial, ...] = ()
     n_groups: int | None = None  # the model's key-value heads, if known
     grouped: bool = False  # the head axis counts key-value groups
+    partial: bool = False  # from a list of some heads, so the model may be larger
+    listed: bool = False  # a chosen set of heads, all of which a retriever uses
+    model: str | None = None
     if_zero: str = "no head earned any credit"
 
     @cached_property
@@ -135,6 +138,10 @@ class HeadScores:
         if self.grouped and self.shape[0] == shape[0] and shape[1] % self.shape[1] == 0:
             spread = self.per_item.repeat_interleave(shape[1] // self.shape[1], dim=2)
             return replace(self, fact_per_item=spread, baseline_per_item=None, grouped=False)
+        layers, heads = shape[0] - self.shape[0], shape[1] - self.shape[1]
+        if self.partial and min(layers, heads) >= 0:
+            padded = torch.nn.functional.pad(self.per_item, (0, heads, 0, layers), value=torch.nan)
+            return replace(self, fact_per_item=padded)
         raise LensheadsError(
             f"The {self.name} scores are for {self.shape[0]} layers of {self.shape[1]} heads, "
             f"not {shape[0]} of {shape[1]}. They come from another model."

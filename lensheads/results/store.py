@@ -34,8 +34,8 @@ def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
 
 
 def same_run(settings: dict[str, Any]) -> Callable[[Any], bool]:
-    return lambda record: isinstance(record, dict) and not differences(
-        settings, record.get("settings", {})
+    return lambda record: (
+        isinstance(record, dict) and not differences(settings, record.get("settings", {}))
     )
 
 

@@ -77,10 +77,12 @@ class Trace:
         )
 
     def by_sentence(self) -> pd.DataFrame:
-        """Sums over each sentence. The write is a mean: it is what full attention would deliver."""
-        how = {name: "mean" if name == "write" else "sum" for name in self.views}
+        """Sums over each sentence. Its write is the push it would deliver with all the attention."""
+        how = dict.fromkeys(self.views, "sum")
         groups = self.to_frame().groupby(["head", "sentence"], sort=False)
         sums = groups.agg({"token": "".join, "fact": "any"} | how)
+        if "write" in sums:
+            sums["write"] = sums["push"] / sums["answer"]
         return sums.rename(columns={"token": "text"}).reset_index()
 
     def plot(self, head: Any = None) -> Figure:

@@ -45,7 +45,17 @@ def needle_digest(item: Item) -> str:
 
 
 def trials_frame(trials: Sequence[Trial]) -> pd.DataFrame:
-    shown = ("id", "group", "question", "answer", "tokens", "correct", "logprob", "output", "dropped")
+    shown = (
+        "id",
+        "group",
+        "question",
+        "answer",
+        "tokens",
+        "correct",
+        "logprob",
+        "output",
+        "dropped",
+    )
     rows = [{name: getattr(trial, name) for name in shown} for trial in trials]
     tags = pd.DataFrame([trial.tags for trial in trials])
-    return pd.DataFrame(rows, columns=list(shown)).join(tags, rsuffix="_tag")
+    return pd.DataFrame(rows, columns=list(shown)).join(tags.rename(columns={name: f"{name}_tag" for name in shown}))

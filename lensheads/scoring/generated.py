@@ -97,5 +97,7 @@ def _steps(prompt: Prompt, ids: list[int], text: str, span: tuple[int, int]) -> 
     """The generated tokens that overlap a span of their text, even where one splits a character."""
     counts = range(1, len(ids) + 1)
     first = bisect_left(counts, True, key=lambda n: len(_text(prompt, ids[:n])) > span[0])
-    last = bisect_left(counts, True, key=lambda n: _text(prompt, ids[:n]).startswith(text[: span[1]]))
+    last = bisect_left(
+        counts, True, key=lambda n: _text(prompt, ids[:n]).startswith(text[: span[1]])
+    )
     return range(first, last + 1)

@@ -30,7 +30,9 @@ def measure(
 ) -> Measured:
     seam = past.seam
     answered = all(prompts[row].answer for row in traced)
-    real_views, null_view = views(next((d.at for d in method.nulled), "question"), answered=answered)
+    real_views, null_view = views(
+        next((d.at for d in method.nulled), "question"), answered=answered
+    )
 
     def probed(
         batch: Sequence[Prompt], detectors: list[Detector], kept: list[Detector], graded: bool
@@ -40,9 +42,11 @@ def measure(
         rows = [p.ids[: 1 + max(step for at in kinds for step in STEPS[at](p))] for p in batch]
         probe = Probe(past, rows)
         tally = Tally(seam, batch, probe.layout, detectors, views=kept, detailed=traced)
-        steps = [STEPS["answer"](prompt) for prompt in batch] if graded else None
         tap = tally.tap(final_norm=method.final_norm and graded) if tally.steps else None
-        return tally, probe.run(tap=tap, logits_at=steps)
+        if graded:
+            return tally, probe.logits([STEPS["answer"](prompt) for prompt in batch], tap=tap)
+        probe.run(tap=tap)
+        return tally, None
 
     graded = method.final_norm or any(prompt.answer for prompt in prompts)
     real, logits = probed(prompts, method.probed, real_views, graded)

@@ -26,7 +26,11 @@ class Team:
 
             # One process may finish hours before another.
             state = PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(days=7))
-            self.rank, self.size, self.device = state.process_index, state.num_processes, state.device
+            self.rank, self.size, self.device = (
+                state.process_index,
+                state.num_processes,
+                state.device,
+            )
 
     def share(self, batches: list[list[int]], costs: list[int]) -> list[list[int]]:
         """This process's stretch of the batches, so that neighbours stay together."""

@@ -55,7 +55,9 @@ def needle_grid(
         )
     texts = _listed(haystack)
     if len(texts) not in (1, len(needles)) or not all(isinstance(t, str | None) for t in texts):
-        raise LensheadsError(f"Give one haystack as text, or one for each of {len(needles)} needles.")
+        raise LensheadsError(
+            f"Give one haystack as text, or one for each of {len(needles)} needles."
+        )
     stacks = {
         text: _Haystack(frame, _sentences(text, split, seed), max(lengths)) for text in set(texts)
     }
@@ -162,4 +164,6 @@ def _sentences(text: str | None, split: str, seed: int) -> Iterator[str]:
 
 
 def _listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )

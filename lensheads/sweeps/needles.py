@@ -35,7 +35,9 @@ def builtin_needles(
     ]
 
     needles = []
-    for i, subject in enumerate(draw.sample(subjects, check_count("count", count, 1, len(subjects)))):
+    for i, subject in enumerate(
+        draw.sample(subjects, check_count("count", count, 1, len(subjects)))
+    ):
         turn, which = divmod(i, len(kinds))
         name = kinds[which][turn % len(kinds[which])]
         task = tasks[name]

@@ -1,0 +1,63 @@
+"""`lh.ablate`: remove some heads, and see whether the answers survive."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lensheads.causal.cases import Case, cases_of
+from lensheads.causal.remover import Remover
+from lensheads.engine.plan import progress_bar
+from lensheads.models.check import open_model
+from lensheads.models.seam import Seam
+from lensheads.results.head import as_heads
+from lensheads.results.interventions import Ablation
+
+
+def ablate(
+    model: Any,
+    items: Any,
+    heads: Any,
+    *,
+    mode: str = "mean",
+    scope: str = "after-context",
+    calibration: Any = None,
+    template: str | None = None,
+    progress: bool = True,
+) -> Ablation:
+    """Accuracy and answer log-probability without `heads`, beside the intact model's.
+
+    items: items with answers; on the max-digit model, lists of digits.
+    mode: the head's output becomes its "mean" or "zero"; or its query does: "query-mean",
+        "query-zero" (it then attends evenly).
+    scope: "after-context" (on the max-digit model, ANS) or "everywhere".
+    calibration: the items over which means are taken; by default `items`.
+    """
+    seam = open_model(model)
+    heads = as_heads(heads, seam.shape, seam.layers)
+    cases = cases_of(seam, items, template)
+    remover = calibrated(seam, mode, scope, cases, calibration, template, progress)
+    with bar_for("Ablating", cases, 2, progress) as bar:
+        right, logprob = remover.test(cases, [[], heads], bar.update)
+    return Ablation(heads, mode, scope, right, logprob)
+
+
+def calibrated(
+    seam: Seam,
+    mode: str,
+    scope: str,
+    cases: Sequence[Case],
+    calibration: Any,
+    template: str | None,
+    progress: bool,
+) -> Remover:
+    remover = Remover(seam, mode, scope)
+    if remover.needs_mean:
+        if calibration is not None:
+            cases = cases_of(seam, calibration, template, answered=False)
+        with bar_for("Taking means", cases, 1, progress) as bar:
+            remover.calibrate(cases, bar.update)
+    return remover
+
+
+def bar_for(label: str, cases: Sequence[Case], conditions: int, shown: bool) -> Any:
+    tokens = sum(case.start + conditions * (len(case.ids) - case.start) for case in cases)
+    return progress_bar(label, len(cases) * conditions, tokens, shown=shown)

@@ -1,0 +1,81 @@
+"""The controls of a knockout: is the damage particular to these heads, and to retrieval?"""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from lensheads.causal.cases import Case, cases_of
+from lensheads.items import Item
+from lensheads.models.seam import Seam
+from lensheads.results.head import Head
+from lensheads.tokens import bos_ids, encode_plain
+
+# The first sentence of a passage stands for the context; the loss is taken over the rest.
+PASSAGES = [
+    (
+        "Bread begins with very little.",
+        " Flour, water and salt are mixed into a dough, and yeast is added to make it rise. As the "
+        "yeast feeds on sugars in the flour, it gives off a gas that is trapped in thousands of "
+        "small bubbles. The baker then shapes the loaf, lets it rest in a warm place, and puts it "
+        "into a hot oven until the crust turns brown.",
+    ),
+    (
+        "The train was late again.",
+        " She sat down on a bench, opened her book and tried to read, but the same page would not "
+        "make sense. People around her were checking their phones and complaining to one another. "
+        "When the lights finally appeared at the far end of the platform, she realised that she "
+        "had left her ticket on the kitchen table.",
+    ),
+    (
+        "Prices rose more slowly last month.",
+        " According to figures released on Tuesday, the cost of food and fuel fell for the first "
+        "time in more than a year. Economists said that the central bank was now unlikely to raise "
+        "interest rates at its next meeting, although some warned that it was too early to tell "
+        "whether the trend would continue.",
+    ),
+]
+
+# Questions that a model answers from its weights: (question, answer_prefix, answer).
+RECALL = [
+    ("What is the capital of France?", "The capital of France is", "Paris"),
+    ("What is the capital of Japan?", "The capital of Japan is", "Tokyo"),
+    ("Which day follows Monday?", "The day after Monday is", "Tuesday"),
+    ("Which month follows March?", "The month after March is", "April"),
+    ("What is the opposite of hot?", "The opposite of hot is", "cold"),
+    ("What is the largest planet?", "The largest planet is", "Jupiter"),
+    ("Who wrote Hamlet?", "Hamlet was written by William", "Shakespeare"),
+    ("What do bees make?", "Bees make", "honey"),
+    ("What is water made of?", "Water is made of hydrogen and", "oxygen"),
+    ("What is the largest ocean?", "The largest ocean is the", "Pacific"),
+    ("Which language is spoken in Brazil?", "People in Brazil speak", "Portuguese"),
+    ("What does the Earth orbit?", "The Earth orbits the", "Sun"),
+]
+
+
+def text_cases(tokenizer: Any, window: int) -> list[Case]:
+    cases = []
+    for opening, rest in PASSAGES:
+        bos = bos_ids(tokenizer)
+        start = len(bos + encode_plain(tokenizer, opening))
+        ids = (bos + encode_plain(tokenizer, opening + rest))[:window]
+        cases.append(Case(ids, start, list(range(start, len(ids) - 1)), ids[start + 1 :]))
+    return cases
+
+
+def recall_cases(seam: Seam, template: str | None) -> list[Case]:
+    context = "Here is a quiz. Answer from memory."
+    items = [Item(context, "quiz", q, answer, answer_prefix=p) for q, p, answer in RECALL]
+    return cases_of(seam, items, template)
+
+
+def random_heads(seam: Seam, top: Sequence[Head], seed: int) -> list[Head]:
+    """For each top head, another from its layer, or from the nearest layer that has one left."""
+    pool = [Head(layer, head) for layer in seam.layers for head in range(seam.n_heads)]
+    random.Random(seed).shuffle(pool)
+    taken = set(top)
+    pool = [head for head in pool if head not in taken]
+    drawn = []
+    for head in top[: len(pool)]:
+        drawn.append(min(pool, key=lambda other: abs(other.layer - head.layer)))
+        pool.remove(drawn[-1])
+    return drawn

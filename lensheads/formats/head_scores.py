@@ -1,0 +1,190 @@
+"""Head scores in the formats of Wu's code, LOCOS, QRHead and DuoAttention."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import yaml
+
+from lensheads import files
+from lensheads.errors import FileError, LensheadsError, check_choice, check_count
+from lensheads.formats.records import located
+from lensheads.results.head import Head, as_head
+from lensheads.results.result import read_result
+from lensheads.results.scores import HeadScores
+
+FORMATS = ("wu", "locos", "qrhead", "duoattention")
+MAX_SIDE = 1024  # layers, and heads in a layer
+MAX_NUMBERS = 500_000_000
+
+_YAML = (".yaml", ".yml")
+
+
+def read_scores(
+    path: files.PathLike, *, detector: str | None = None, model: Any = None
+) -> HeadScores:
+    """Read another tool's head scores, or one `detector` of a result folder.
+
+    `model` gives the shape, which QRHead's "full_heads" needs and its other lists do not state.
+    """
+    file = Path(path).expanduser()
+    shape = None if model is None else (model.cfg.n_layers, model.cfg.n_heads)
+    if file.is_dir():
+        result = read_result(file)
+        if detector is None and len(result) > 1:
+            raise LensheadsError(f"{path} holds {', '.join(result)}. Choose one with detector=.")
+        scores = result[detector or next(iter(result))]
+    else:
+        text = files.read_text(file)
+        with files.reading(path), located(str(path)):
+            if file.suffix.lower() in _YAML:
+                scores = _from_yaml(file.stem, text, shape)
+            elif text.lstrip().startswith(("{", "[")):
+                scores = _from_json(file.stem, json.loads(text))
+            else:
+                scores = _from_table(file.stem, text)
+            if scores.values.isinf().any() or scores.values.isnan().all():
+                raise LensheadsError("It holds no scores, or infinite ones.")
+    return scores if shape is None else scores.fitted(shape)
+
+
+def write_scores(
+    scores: HeadScores, path: files.PathLike, *, format: str, k: int = 16, overwrite: bool = False
+) -> Path:
+    """Write scores for another tool. docs/files.md says what each format keeps.
+
+    "qrhead" is the ranked list, or for a path that ends in .yaml, a retriever's top `k` heads.
+    """
+    check_choice("format", format, FORMATS)
+    if not isinstance(scores, HeadScores):
+        raise LensheadsError("Give one detector's scores, such as result['wu'].")
+    if scores.grouped and format != "duoattention":
+        raise LensheadsError(f"The {format} format lists query heads, and these are groups.")
+    target = Path(path).expanduser()
+    if format == "qrhead" and target.suffix.lower() in _YAML:
+        text = _to_yaml(scores, check_count("k", k, 1))
+    elif format == "duoattention":
+        text = _to_table(scores)
+    else:
+        text = json.dumps({"wu": _to_wu, "locos": _to_locos, "qrhead": _to_ranking}[format](scores))
+    text = text.rstrip("\n") + "\n"
+    if (
+        target.exists()
+        and not overwrite
+        and (target.is_dir() or target.read_bytes() != text.encode())
+    ):
+        raise FileError(f"{path} exists, and is left as it is. Choose another name.")
+    return files.write(target, text)
+
+
+def _from_json(name: str, content: Any) -> HeadScores:
+    if isinstance(content, list):  # QRHead's ranking, which may be cut short
+        return _from_lists(name, {key: [score] for key, score in content}, partial=True)
+    return _from_lists(name, content.get("scores", content), partial=False)
+
+
+def _from_yaml(name: str, text: str, shape: tuple[int, int] | None) -> HeadScores:
+    """A list with no scores: the first of n heads gets n, and the last gets 1."""
+    try:
+        listed = yaml.safe_load(text)["attn_head_set"]
+    except yaml.YAMLError as error:
+        raise LensheadsError(f"Not valid YAML: {' '.join(str(error).split())}") from None
+    if listed == "full_heads":
+        if shape is None:
+            raise LensheadsError("'full_heads' means all heads of a model. Pass that as model=.")
+        return HeadScores(name, torch.ones(1, *shape), unit="listed", listed=True)
+    keys = listed.split(",") if isinstance(listed, str) else listed
+    places = {key: [len(keys) - place] for place, key in enumerate(keys)}
+    return _from_lists(name, places, partial=True, unit="places from the end", listed=True)
+
+
+def _from_lists(name: str, lists: dict[str, Any], **about: Any) -> HeadScores:
+    by_head = {as_head(key): np.array(v, dtype=np.float32, ndmin=1) for key, v in lists.items()}
+    if not by_head:
+        raise LensheadsError("It names no heads.")
+    layers, heads = (1 + max(numbers) for numbers in zip(*by_head, strict=True))
+    trials = max(map(len, by_head.values()))
+    if max(layers, heads) > MAX_SIDE or trials * layers * heads > MAX_NUMBERS:
+        raise LensheadsError(
+            f"{layers} layers of {heads} heads, with {trials} trials, is too large."
+        )
+    per_item = np.full((trials, layers, heads), np.nan, dtype=np.float32)
+    for head, values in by_head.items():
+        per_item[: len(values), head.layer, head.head] = values
+    return HeadScores(name, torch.from_numpy(per_item), **about)
+
+
+def _from_table(name: str, text: str) -> HeadScores:
+    separator = next((s for s in "\t;," if s in text), None)
+    rows: list[list[float]] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if cells := line.rstrip(" \t;,"):
+            try:
+                rows.append(list(map(float, cells.split(separator))))
+            except ValueError as error:
+                raise LensheadsError(f"Line {number} must hold only numbers: {error}.") from None
+            if len(rows[-1]) != len(rows[0]):
+                raise LensheadsError(
+                    f"Line {number} has {len(rows[-1])} numbers, not {len(rows[0])}."
+                )
+    if not rows or not all(0 <= value < 2 for row in rows for value in row):
+        raise LensheadsError("Expected DuoAttention's table: layers by groups, from 0 to 1.")
+    return HeadScores(name, torch.tensor([rows]), n_groups=len(rows[0]), grouped=True)
+
+
+def _keys(scores: HeadScores) -> list[str]:
+    return [f"{layer}-{head}" for layer, head in np.ndindex(scores.shape)]
+
+
+def _to_wu(scores: HeadScores) -> dict[str, list[float]]:
+    """Its readers need every head, and no score below zero. Clipping each trial would reorder the
+    heads, so a signed detector gives one number: its mean, or zero.
+    """
+    per_item = scores.per_item
+    if (per_item < 0).any() or (per_item.isnan() != scores.values.isnan()).any():
+        per_item = scores.values.clamp(min=0)[None]
+    return dict(zip(_keys(scores), per_item.nan_to_num().flatten(1).T.tolist(), strict=True))
+
+
+def _to_locos(scores: HeadScores) -> dict[str, Any]:
+    keys, columns = _keys(scores), scores.per_item.flatten(1).T
+    lists = {key: c[c.isfinite()].tolist() for key, c in zip(keys, columns, strict=True)}
+    ends = scores.interval()[:2] if len(scores.per_item) > 1 else (scores.values, scores.values)
+    bounds = zip(keys, torch.stack(list(ends), dim=-1).view(-1, 2).tolist(), strict=True)
+    return {
+        "meta": {"model": scores.model, "detector": scores.name, "source": "lensheads"},
+        "scores": lists,
+        "trial_ids": [t.id for t in scores.trials] or list(map(str, range(len(scores.per_item)))),
+        "confidence_intervals": {key: pair for key, pair in bounds if lists[key]},
+    }
+
+
+def _to_ranking(scores: HeadScores) -> list[tuple[str, float]]:
+    pairs = zip(_keys(scores), scores.values.flatten().tolist(), strict=True)
+    return sorted((pair for pair in pairs if not np.isnan(pair[1])), key=lambda pair: -pair[1])
+
+
+def _to_yaml(scores: HeadScores, k: int) -> str:
+    top: list[Head] = scores.top(k)
+    if not top:
+        raise LensheadsError(f"No head of {scores.name} is above zero, so there is none to list.")
+    model = scores.model or scores.name
+    return yaml.safe_dump(
+        {
+            "attn_head_set": ",".join(f"{layer}-{head}" for layer, head in top),
+            "model_base_class": re.sub(r".*/", "", model),
+            "model_name_or_path": model,
+        }
+    )
+
+
+def _to_table(scores: HeadScores) -> str:
+    """Each group's best query head, rescaled so that the lowest group is 0 and the highest 1."""
+    values = scores.by_group("max").values
+    if not scores.grouped:
+        low, high = values[values.isfinite()].aminmax()
+        values = (values - low) / (high - low)
+    return "\n".join("\t".join(f"{v:.9g}" for v in row) for row in values.nan_to_num().tolist())

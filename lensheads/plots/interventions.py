@@ -1,0 +1,60 @@
+"""Figures of interventions."""
+
+from itertools import cycle
+
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from lensheads.plots.style import BLUE, COLOURS, GREY, band, finish, plain, token_label
+
+_PANELS = {
+    "accuracy": "accuracy",
+    "logprob": "log-probability of the answer",
+    "text_loss": "loss on plain text (nats per token)",
+    "recall": "recall that needs no context",
+}
+_MARKERS = ["circle", "square", "diamond", "triangle-up", "x", "star"]
+
+
+def knockout_curves(frame: pd.DataFrame, title: str) -> go.Figure:
+    """Bands are 95% intervals, and dotted lines are random heads. The ks are evenly spaced."""
+    panels = [measure for measure in _PANELS if measure in frame]
+    figure = make_subplots(len(panels) // 2, 2, horizontal_spacing=0.12, vertical_spacing=0.15)
+    cells = [{"row": i // 2 + 1, "col": i % 2 + 1} for i in range(len(panels))]
+    ks = sorted(set(frame.k))
+    curves = frame.sort_values("k", kind="stable").groupby("ranking", sort=False)
+    for (name, curve), colour, marker in zip(curves, cycle(COLOURS), cycle(_MARKERS)):
+        x, own = [ks.index(k) for k in curve.k], {"legendgroup": plain(name)}
+        for measure, at in zip(panels, cells, strict=True):
+            if f"{measure}_low" in curve:
+                low, high = curve[f"{measure}_low"], curve[f"{measure}_high"]
+                figure.add_trace(band(x, low, high, colour, **own), **at)
+            line = {"x": x, "line_color": colour, "name": plain(name), "showlegend": False} | own
+            if f"random_{measure}" in curve:
+                dots = {"mode": "lines", "line_dash": "dot", "line_width": 1.5}
+                figure.add_trace(go.Scatter(y=curve[f"random_{measure}"], **dots, **line), **at)
+            line |= {"showlegend": measure == "accuracy", "mode": "lines+markers"}
+            figure.add_trace(go.Scatter(y=curve[measure], marker_symbol=marker, **line), **at)
+    if "random_accuracy" in frame:
+        key = {"color": GREY, "dash": "dot"}
+        figure.add_scatter(x=[None], y=[None], mode="lines", line=key, name="random, same layers")
+    for measure, at in zip(panels, cells, strict=True):
+        shares = {"range": [-0.03, 1.03], "tickformat": ".0%"}
+        scale = shares if measure in ("accuracy", "recall") else {"rangemode": "tozero"}
+        figure.update_yaxes(title=_PANELS[measure], **scale, **at)
+    figure.update_xaxes(title="heads removed", tickvals=list(range(len(ks))), ticktext=ks)
+    return finish(figure, title, 940, 130 + 135 * len(panels))
+
+
+def before_and_after(frame: pd.DataFrame, title: str) -> go.Figure:
+    x = list(range(len(frame)))
+    colours = {"intact": GREY, "forced": BLUE}
+    figure = go.Figure(
+        [go.Bar(x=x, y=frame[n], name=n, marker_color=c) for n, c in colours.items()]
+    )
+    figure.update_xaxes(
+        title="next token", tickvals=x, ticktext=list(map(token_label, frame.token))
+    )
+    figure.update_yaxes(title="probability", range=[0, 1.02])
+    return finish(figure, title, 640, 360)

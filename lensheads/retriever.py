@@ -1,0 +1,144 @@
+"""QRHead's use: rank documents by the attention that a few heads pay them from the question.
+
+    score(document) = Σ_{j in document} Σ_{heads} (α_j from the question − α_j from "N/A")
+
+No layer above the deepest head runs. The documents' cache and the "N/A" run are kept, so each
+further question costs one short probe.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from einops import einsum
+from jaxtyping import Float
+from torch import Tensor
+
+from lensheads.detectors import choose
+from lensheads.detectors.detector import STEPS
+from lensheads.engine.past import Past
+from lensheads.engine.plan import progress_bar
+from lensheads.engine.prefill import Prefiller
+from lensheads.engine.probe import Probe
+from lensheads.errors import LensheadsError, check_count
+from lensheads.formats.questions import Question
+from lensheads.items import MAX_CHARACTERS
+from lensheads.models.check import open_model
+from lensheads.models.tap import LayerView, Tap
+from lensheads.prompt import Frame, Prompt
+from lensheads.results.head import Head, as_heads
+from lensheads.results.rankings import Rankings
+from lensheads.results.scores import HeadScores
+from lensheads.text import Span, bare_sentence_spans, numbered
+
+
+class Retriever:
+    """`heads` is a list of heads, "all", or scores, of which the top `k` (16) are used."""
+
+    def __init__(
+        self,
+        model: Any,
+        heads: Any,
+        *,
+        k: int | None = None,
+        protocol: str = "default",
+        template: str | None = None,
+    ) -> None:
+        self._seam = seam = open_model(model)
+        if isinstance(heads, HeadScores):
+            default = math.prod(seam.shape) if heads.listed else 16
+            heads = heads.fitted(seam.shape).top(default if k is None else check_count("k", k, 1))
+        elif isinstance(heads, str) and heads == "all":
+            heads = [Head(layer, head) for layer in seam.layers for head in range(seam.n_heads)]
+        self.heads = as_heads(heads, seam.shape, seam.layers)
+        if not self.heads:
+            raise LensheadsError("A retriever needs at least one head, with a score above zero.")
+        [self._qrhead] = choose("qrhead", protocol, answered=False)
+        self._frame = Frame.of(model, template)
+        self._chosen = torch.zeros(seam.shape)
+        for head in self.heads:
+            self._chosen[head] = 1
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the cached documents. Call it after you change the model's weights."""
+        self._prefiller = Prefiller(self._seam, depth=max(self.heads).layer + 1)
+        self._saw_hooks = self._seam.hooked
+        self._null: tuple[list[int], Tensor] | None = None
+
+    def rank(self, question: str, documents: Sequence[str]) -> list[tuple[int, float]]:
+        """(index, score) for every document, best first."""
+        documents = [] if isinstance(documents, str) else list(documents)
+        if not documents:
+            raise LensheadsError("Give a list of documents. rank_sentences takes a single text.")
+        for index, document in enumerate(documents):
+            if not isinstance(document, str) or not document.strip():
+                raise LensheadsError(f"Document {index} is empty, or is not text.")
+        return self._ranked(question, *numbered(documents))
+
+    def rank_sentences(self, question: str, context: str) -> list[tuple[str, float]]:
+        """(sentence, score) for every sentence of the context, best first."""
+        if not (spans := bare_sentence_spans(context)):
+            raise LensheadsError("The context is empty.")
+        ranked = self._ranked(question, context, spans)
+        return [(context[slice(*spans[index])], score) for index, score in ranked]
+
+    def evaluate(self, questions: Sequence[Question], *, progress: bool = True) -> Rankings:
+        """Rank each question's documents, with recall and nDCG where gold documents are given."""
+        rows, order = [], sorted(range(len(questions)), key=lambda i: questions[i].documents)
+        size = sum(len(document) for asked in questions for document in asked.documents) // 4
+        with progress_bar("Ranking", len(questions), size, shown=progress) as bar:
+            for number in order:
+                asked = questions[number]
+                try:
+                    if asked.context:
+                        spans = bare_sentence_spans(asked.context)
+                        ranked = self._ranked(asked.question, asked.context, spans)
+                    else:
+                        ranked = self.rank(asked.question, asked.documents)
+                except LensheadsError as error:
+                    raise LensheadsError(f"Question {asked.id or number}: {error}") from None
+                for place, (index, score) in enumerate(ranked, 1):
+                    name = asked.document_ids[index] if asked.document_ids else str(index)
+                    rows.append((number, asked.id, place, name, score, index in asked.gold))
+                bar.update()
+        columns = ["question", "id", "rank", "document", "score", "gold"]
+        return Rankings(pd.DataFrame(sorted(rows), columns=columns))
+
+    def _ranked(self, question: str, context: str, spans: list[Span]) -> list[tuple[int, float]]:
+        if not isinstance(question, str) or not question.strip():
+            raise LensheadsError("The question is empty, or is not text.")
+        if len(context) > MAX_CHARACTERS:
+            raise LensheadsError(f"The documents hold over {MAX_CHARACTERS:,} characters.")
+        prompt = self._frame.fill(context, spans, question)
+        held = prompt.ids[: prompt.start]
+        if self._seam.hooked or self._saw_hooks:  # what was cached may not hold under other hooks
+            self.reset()
+        past = self._prefiller.prefill([held], longest=len(prompt.ids))
+        if self._null is None or self._null[0] != held:
+            self._null = held, self._attention(past, prompt.null)
+        difference = self._attention(past, prompt) - self._null[1]
+
+        keep = self._qrhead.keep or torch.ones_like
+        parts = (difference[positions] for positions in prompt.fact_parts)
+        scores = [float((part * keep(part)).sum()) for part in parts]
+        return sorted(enumerate(scores), key=lambda pair: -pair[1])
+
+    def _attention(self, past: Past, prompt: Prompt) -> Float[Tensor, " source"]:
+        """Summed over the chosen heads, and averaged over the question's tokens."""
+        steps = list(STEPS[self._qrhead.at](prompt))
+        probe = Probe(past, [prompt.ids[: steps[-1] + 1]])
+        queries, total = probe.layout.queries([steps])[0], torch.zeros(prompt.start)
+
+        def add(view: LayerView) -> None:
+            if (chosen := self._chosen[view.layer]).any():
+                rows = view.at(queries).pattern[0, :, :, : prompt.start].float()
+                total.add_(einsum(rows.mean(dim=1).cpu(), chosen, "head j, head -> j"))
+
+        probe.run(tap=Tap(self._seam, add, checked=queries[:, -1:]), depth=self._prefiller.depth)
+        return total
+
+    def __repr__(self) -> str:
+        return f"Retriever({self._seam.name}, {len(self.heads)} heads up to {max(self.heads)})"

@@ -1,0 +1,131 @@
+"""The slow, plain twin of every detector: one whole pass of the Hugging Face model, and loops.
+
+It shares no code with lensheads, and does not use TransformerLens.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from transformers import DynamicCache
+
+OUTPUTS = ("o_proj", "out_proj", "attn.c_proj", "attention.dense")
+POST_NORMED = ("gemma2", "gemma3_text", "olmo2")
+
+
+def output_projections(model):
+    """{layer: module} for the layers that have attention."""
+    return {
+        int(next(part for part in name.split(".") if part.isdigit())): module
+        for name, module in model.named_modules()
+        if name.endswith(OUTPUTS) and "linear_attn" not in name
+    }
+
+
+@dataclass
+class Run:
+    logits: torch.Tensor
+    attention: dict  # layer: [head, query, source]
+    write: object  # (layer, head, query) -> [source, d_model], at full strength
+    final: torch.Tensor  # the final norm's input
+
+
+@torch.no_grad()
+def run(model, ids):
+    config, seen, values, handles = model.config, {}, {}, []
+    for name, module in model.named_modules():
+        handles.append(
+            module.register_forward_hook(
+                lambda _, args, out, name=name: seen.__setitem__(name, (args, out))
+            )
+        )
+    cache = DynamicCache(config=config)
+    update = cache.update
+
+    def record(keys, new, layer, *args, **kwargs):
+        values[layer] = new[0]
+        return update(keys, new, layer, *args, **kwargs)
+
+    cache.update = record
+    out = model(torch.tensor([ids]), past_key_values=cache, use_cache=True, output_attentions=True)
+    for handle in handles:
+        handle.remove()
+    projections = output_projections(model)
+    attention = dict(zip(projections, (a[0] for a in out.attentions if a is not None), strict=True))
+
+    def write(layer, head, query):
+        heads, (groups, _, size) = len(attention[layer]), values[layer].shape
+        v = values[layer][head // (heads // groups)]
+        if config.model_type == "qwen3_5_text":
+            queries = seen[f"model.layers.{layer}.self_attn.q_proj"][1][0, query]
+            v = v * queries.view(heads, 2, size)[head, 1].sigmoid()
+        weight = projections[layer].weight
+        weight = weight if config.model_type == "gpt2" else weight.T
+        x = v @ weight[head * size : (head + 1) * size]
+        if config.model_type in POST_NORMED:  # at a fixed scale, an RMS norm is a diagonal map
+            (before,), after = seen[f"model.layers.{layer}.post_attention_layernorm"]
+            x = x * after[0, query] / before[0, query]
+        return x * getattr(config, "residual_multiplier", 1)
+
+    return Run(out.logits[0], attention, write, seen[final_norm(model)][0][0][0])
+
+
+def final_norm(model):
+    names = ("model.norm", "transformer.ln_f", "gpt_neox.final_layer_norm")
+    names += ("model.decoder.final_layer_norm",)
+    return next(name for name, _ in model.named_modules() if name in names)
+
+
+def through_final_norm(model, writes, stream):
+    norm = model.get_submodule(final_norm(model))
+    if "RMS" in type(norm).__name__:
+        normed = writes * norm(stream) / stream
+    else:
+        gain = getattr(norm, "weight", 1)
+        normed = (
+            gain
+            * (writes - writes.mean(-1, keepdim=True))
+            / (stream.var(correction=0) + 1e-5).sqrt()
+        )
+    return (
+        normed
+        * getattr(model.config, "logit_scale", 1)
+        / getattr(model.config, "logits_scaling", 1)
+    )
+
+
+@torch.no_grad()
+def scores(model, prompt, null, *, authors=False, final=False):
+    """{detector: [layer, head]}. `null` is the prompt with the question "N/A"."""
+    ids, F = prompt.ids, prompt.fact
+    real, empty = run(model, ids), run(model, null.ids)
+    shape = model.config.num_hidden_layers, model.config.num_attention_heads
+    out = {name: torch.full(shape, torch.nan) for name in ("wu", "qrhead", "locos", "attention")}
+    unembedding = model.get_output_embeddings().weight
+    for layer, patterns in real.attention.items():
+        for head, alpha in enumerate(patterns):
+            wu = locos = attention = 0
+            for t in (position - 1 for position in prompt.answer):
+                y, top = ids[t + 1], int(alpha[t].argmax())
+                wu += top in (prompt.answer_in_fact if authors else F) and ids[top] == y
+                writes = real.write(layer, head, t)
+                writes = through_final_norm(model, writes, real.final[t]) if final else writes
+                push = alpha[t] * (writes @ unembedding[y])
+                R = [j for j in (range(t + 1) if authors else prompt.context) if j not in F]
+                locos += push[F].sum() - len(F) / len(R) * push[R].sum()
+                attention += alpha[t, F].sum() - len(F) / len(R) * alpha[t, R].sum()
+            steps = len(prompt.answer)
+            out["wu"][layer, head] = wu / (max(1, len(prompt.answer_in_fact)) if authors else steps)
+            out["locos"][layer, head] = locos / steps
+            out["attention"][layer, head] = attention / steps
+
+            rows = [
+                list(range(p.context[-1] + 1, p.reply_start)) if authors else p.question
+                for p in (prompt, null)
+            ]
+            total = 0
+            for span in prompt.fact_parts:
+                asked = alpha[rows[0]].mean(0)[span]
+                gap = asked - empty.attention[layer][head, rows[1]].mean(0)[span]
+                total += gap[gap > gap.mean() - 2 * gap.std()].sum() if authors else gap.sum()
+            out["qrhead"][layer, head] = total
+    return out
