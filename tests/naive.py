@@ -25,6 +25,7 @@ def output_projections(model):
 class Run:
     logits: torch.Tensor
     attention: dict  # layer: [head, query, source]
+    read: object  # (layer, head, sources) -> [query, d_head], that part of the head's output
     write: object  # (layer, head, query) -> [source, d_model], at full strength
     final: torch.Tensor  # the final norm's input
 
@@ -52,12 +53,21 @@ def run(model, ids):
     projections = output_projections(model)
     attention = dict(zip(projections, (a[0] for a in out.attentions if a is not None), strict=True))
 
-    def write(layer, head, query):
+    def gated_values(layer, head, query):
         heads, (groups, _, size) = len(attention[layer]), values[layer].shape
         v = values[layer][head // (heads // groups)]
         if config.model_type == "qwen3_5_text":
             queries = seen[f"model.layers.{layer}.self_attn.q_proj"][1][0, query]
             v = v * queries.view(heads, 2, size)[head, 1].sigmoid()
+        return v
+
+    def read(layer, head, sources):
+        rows = enumerate(attention[layer][head])
+        return torch.stack([a[sources] @ gated_values(layer, head, t)[sources] for t, a in rows])
+
+    def write(layer, head, query):
+        v = gated_values(layer, head, query)
+        size = v.shape[1]
         weight = projections[layer].weight
         weight = weight if config.model_type == "gpt2" else weight.T
         x = v @ weight[head * size : (head + 1) * size]
@@ -66,7 +76,7 @@ def run(model, ids):
             x = x * after[0, query] / before[0, query]
         return x * getattr(config, "residual_multiplier", 1)
 
-    return Run(out.logits[0], attention, write, seen[final_norm(model)][0][0][0])
+    return Run(out.logits[0], attention, read, write, seen[final_norm(model)][0][0][0])
 
 
 def final_norm(model):

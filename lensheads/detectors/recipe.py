@@ -25,6 +25,7 @@ class Tally:
     """Sums credits over one probe of a batch of prompts.
 
     For the rows in `detailed`, it also keeps every head's credit for each source token.
+    `fact_only` skips all other sources, for credits that need no baseline and no comparison.
     """
 
     def __init__(
@@ -36,7 +37,9 @@ class Tally:
         *,
         views: Sequence[Detector] = (),
         detailed: Sequence[int] = (),
+        fact_only: bool = False,
     ) -> None:
+        self.fact_only = fact_only and not detailed
         self.seam, self.prompts, self.layout = seam, prompts, layout
         self.detectors, self.views, self.detailed = detectors, views if detailed else (), detailed
         kinds = dict.fromkeys(d.at for d in (*self.detectors, *self.views))
@@ -55,10 +58,13 @@ class Tally:
     @torch.no_grad()
     def read(self, view: LayerView) -> None:
         device = view.pattern.device
+        if self.fact_only:
+            view = view.among(self._fact)
         readings = {at: Reading(view, steps) for at, steps in self.steps.items()}
         for detector in self.detectors:
             credit = _credit(detector, readings[detector.at])
-            on_fact = credit.take_along_dim(self._fact.to(device)[:, None, None], dim=-1)
+            fact = self._fact.to(device)[:, None, None]
+            on_fact = credit if self.fact_only else credit.take_along_dim(fact, dim=-1)
             self._sums[detector.name, "fact"][view.layer] = self._mean(detector, on_fact)
             if (rest := self._rest.get(detector.name)) is not None:
                 baseline = einsum(credit, rest.to(device), "b head step j, b step j -> b head")

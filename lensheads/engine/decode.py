@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from lensheads.engine.past import Past
-from lensheads.engine.prefill import Budget
 from lensheads.engine.probe import Probe
 from lensheads.models.tap import not_finite
 
@@ -25,8 +24,8 @@ def decode(
     past = past.fork(live)
     if past.cache is not None:
         tails = [rows[i][length:-1] for i, length in zip(live, past.lengths, strict=True)]
-        past.extend(tails, chunk=Budget.of(seam).chunk, depth=None)
-        run = seam.fastest()
+        past.extend(tails)
+        run, _ = seam.fastest()
 
     while live:
         so_far = [rows[i] + outputs[i] for i in live]

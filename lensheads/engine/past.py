@@ -9,6 +9,7 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from jaxtyping import Int
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
+from lensheads.engine.budget import Budget
 from lensheads.models.seam import Seam
 
 
@@ -107,17 +109,22 @@ class Past:
             options["position_ids"] = positions[:, self.width :].clamp(max=self.seam.window - 1)
         return tokens, options
 
-    def extend(self, tails: Sequence[Sequence[int]], *, chunk: int, depth: int | None) -> None:
+    def extend(self, tails: Sequence[Sequence[int]], *, depth: int | None = None, at_once: bool = False) -> None:
         """Read more tokens, with no hooks and no logits, as far up as layer `depth`."""
         size = max(map(len, tails))
         if not size:
             return
         top = self.cache.layers[(depth or self.seam.n_layers) - 1]
-        before, run = self.lengths, self.seam.fastest()
+        before, (run, fused), budget = self.lengths, self.seam.fastest(), Budget.of(self.seam)
+        if not fused:  # eager attention takes chunk × length for each head
+            first = chunk = budget.short // 2
+        else:  # with nothing cached, fused attention needs no mask and is at its fastest
+            first, chunk = budget.chunk if self.width else budget.batch, budget.chunk
+        first = size if at_once else first
         top.last = not self.seam.hooked  # hooks are owed every activation
         with self.seam.running():
-            for start in range(0, size, chunk):
-                tokens, options = self.inputs([tail[start : start + chunk] for tail in tails])
+            for start, end in pairwise([0, *range(first, size, chunk), size]):
+                tokens, options = self.inputs([tail[start:end] for tail in tails])
                 with suppress(_Enough):
                     run(tokens, **options)
                 self.advance(tokens.shape[1])

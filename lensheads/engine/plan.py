@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from lensheads.engine.prefill import Budget
+from lensheads.engine.budget import Budget
 from lensheads.models.seam import Seam
 
 

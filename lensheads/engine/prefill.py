@@ -2,30 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from lensheads.engine.budget import Budget
 from lensheads.engine.past import Past
 from lensheads.models.seam import Seam
-from lensheads.models.twin import twin_of
 
 _ONE_PASS = 2048  # up to this length, a user's hooks see each prompt whole, as they expect
-
-
-@dataclass(frozen=True)
-class Budget:
-    """Sizes in tokens, which suit the device. They change speed and memory, never the scores."""
-
-    chunk: int  # of one prefill step
-    short: int  # the longest context that is batched with others
-    batch: int  # rows times length, in one batch
-
-    @classmethod
-    def of(cls, seam: Seam) -> "Budget":
-        return cls(512, 256, 4096) if seam.device.type == "cpu" else cls(8192, 1024, 32768)
-
-    def rows(self, held: int, length: int) -> int:
-        """How many probes of this length to run at once, on a past of `held` tokens."""
-        return max(1, min(self.batch // 4 // max(1, length - held), 2 * self.batch // length))
 
 
 class Prefiller:
@@ -41,19 +23,17 @@ class Prefiller:
         switched = seam.rope_switch is not None and longest > seam.rope_switch
         if switched and len(contexts[0]) > (seam.rope_switch or 0):
             past = Past.empty(seam)  # only a single chunk is rotated as the probe will be
-            past.extend(contexts, chunk=longest, depth=self.depth)
+            past.extend(contexts, at_once=True, depth=self.depth)
             return past
         if switched or not seam.keeps_cache or (seam.hooked and longest <= _ONE_PASS):
             return Past(seam, None, [0] * len(contexts))
 
-        # Without a twin, attention is eager and costs chunk × length of memory for each head.
-        chunk = self.budget.chunk if twin_of(seam.model) else self.budget.short // 2
         shared = common_beginning(contexts)
         trunk = self._take(shared)
-        trunk.extend([shared[trunk.width :]], chunk=chunk, depth=self.depth)
+        trunk.extend([shared[trunk.width :]], depth=self.depth)
         self._held = shared, trunk
         past = trunk.fork([0] * len(contexts))
-        past.extend([row[len(shared) :] for row in contexts], chunk=chunk, depth=self.depth)
+        past.extend([row[len(shared) :] for row in contexts], depth=self.depth)
         return past
 
     def forget(self) -> None:

@@ -18,7 +18,10 @@ def open_model(model: Any) -> Seam:
     """The seam of a model whose attention is causal and whose writes add up."""
     seam = Seam(model)
     if model not in _CHECKED and not seam.hooked:  # hooks may edit the stream on purpose
-        _check(seam)
+        try:
+            _check(seam)
+        except (RuntimeError, KeyError, AttributeError) as error:
+            raise ModelError(f"{seam.name} is not built as lensheads expects: {error}") from error
         _CHECKED.add(model)
     return seam
 

@@ -5,7 +5,7 @@ The three are told apart by what they have, since 4.x raises on the name `Hooked
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from importlib.metadata import version
@@ -17,7 +17,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from lensheads.errors import ModelError
-from lensheads.models.kernels import fast_linear
+from lensheads.models.kernels import fast_kernels
 from lensheads.models.norms import Norm
 from lensheads.models.twin import modules_of, twin_of
 
@@ -79,7 +79,7 @@ class Seam:
         self.hybrid = len(self.layers) < self.n_layers
         self.W_U: Float[Tensor, "d_model vocab"] = model.W_U.detach()
         self.device, self.dtype = self.W_U.device, self.W_U.dtype
-        self._points = model.hook_dict
+        self._points, self._modules = model.hook_dict, modules_of(model)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -112,6 +112,16 @@ class Seam:
     def spellings(self, name: str) -> tuple[str, str]:
         """A hook's alias and its canonical name. A cache may hold either."""
         return name, self._points[name].name
+
+    def cached(self, cache: Any, name: str) -> Tensor | None:
+        """A hook point's activation in an ActivationCache, with its batch axis."""
+        held = getattr(cache, "cache_dict", cache)
+        if not isinstance(held, Mapping):
+            raise ModelError("Expected an ActivationCache: the second value of run_with_cache.")
+        for spelling in filter(held.__contains__, self.spellings(name)):
+            tensor = held[spelling].detach().to(self.device)
+            return tensor if getattr(cache, "has_batch_dim", True) else tensor[None]
+        return None
 
     def attention(self, layer: int) -> Any:
         return self.model.blocks[layer].attn
@@ -215,12 +225,12 @@ class Seam:
     def running(self, hooks: Sequence[Hook] = (), *, grad: bool = False) -> Iterator[None]:
         """Evaluation mode with these hooks on. Everything is put back, also after a failure."""
         with ExitStack() as stack:
-            for module in modules_of(self.model):
+            for module in self._modules:
                 if module.training:
                     module.training = False
                     stack.callback(setattr, module, "training", True)
             stack.enter_context(torch.set_grad_enabled(grad))
-            stack.enter_context(fast_linear(self.W_U))
+            stack.enter_context(fast_kernels(self.W_U))
             if named := [hook for hook in hooks if isinstance(hook[0], str)]:
                 stack.enter_context(self.model.hooks(fwd_hooks=named))
             for module, function in (hook for hook in hooks if not isinstance(hook[0], str)):
@@ -246,8 +256,8 @@ class Seam:
         with self.model.unembed.register_forward_pre_hook(keep_rows):
             return self.model(tokens, **inputs).to(self.device, torch.float32)
 
-    def fastest(self) -> Callable[..., Tensor]:
-        """Tokens to last logits, for a model that keeps a cache: by its twin, if that is exact."""
+    def fastest(self) -> tuple[Callable[..., Tensor], bool]:
+        """Tokens to last logits, for a model that keeps a cache; and whether its twin does that."""
         if (twin := twin_of(self.model)) is None:
-            return lambda tokens, **inputs: self.model(tokens, logits_to_keep=1, **inputs)[:, -1]
-        return lambda tokens, **inputs: twin(tokens, logits_to_keep=1, **inputs).logits[:, -1]
+            return lambda x, **inputs: self.model(x, logits_to_keep=1, **inputs)[:, -1], False
+        return lambda x, **inputs: twin(x, logits_to_keep=1, **inputs).logits[:, -1], True

@@ -1,6 +1,6 @@
 """Hook functions that gather what each attention layer read and wrote, and check that it adds up."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -38,6 +38,13 @@ class LayerView:
         return LayerView(
             self.layer, pattern, self.values, self.outlet.at(steps), final_scale, gradient
         )
+
+    def among(self, sources: Int[Tensor, "batch source"]) -> "LayerView":
+        """Only these sources of each row. No gradient flows into their values."""
+        sources = sources.to(self.pattern.device)[:, None]
+        pattern = self.pattern.take_along_dim(sources[:, :, None], dim=-1)
+        values = self.values.detach().take_along_dim(sources[..., None], dim=2)
+        return replace(self, pattern=pattern, values=values)
 
     def read(
         self, weights: Float[Tensor, "batch head query source"]
@@ -100,14 +107,10 @@ class Tap:
 
     def replay(self, cache: Any) -> None:
         """Feed the same hooks from an ActivationCache."""
-        held: Mapping[str, Tensor] = getattr(cache, "cache_dict", cache)
         for name, hook in self.hooks():
-            tensor = next((held[n] for n in self.seam.spellings(name) if n in held), None)
+            tensor = self.seam.cached(cache, name)
             if tensor is None and not name.endswith("hook_attn_out"):
                 raise LensheadsError(f"The cache lacks {name}. Run with a wider names_filter.")
-            if tensor is not None:
-                tensor = tensor.detach().to(self.seam.device)
-                tensor = tensor if getattr(cache, "has_batch_dim", True) else tensor[None]
             hook(tensor, None)
 
     def see_values(self, values: Float[Tensor, "batch group source d_head"]) -> None:

@@ -20,7 +20,6 @@ MEANINGS = {
     "answer": "Where it looks while the answer is written.",
     "write": "The push toward the answer if it looked only here.",
     "push": "Attention times write: the push that it really gives.",
-    "effect": "What reading this token adds to the answer’s log-odds.",
 }
 
 
@@ -38,7 +37,7 @@ def explorer(result: Result) -> Page:
             }
             for name, scores in result.items()
         ],
-        "views": {name: [title, MEANINGS[name]] for name, title in VIEWS.items()},
+        "views": {name: [VIEWS[name], meaning] for name, meaning in MEANINGS.items()},
         "items": [_item(result, trace) for trace in result.traces],
         "count": len(result.records),
     }
@@ -48,7 +47,7 @@ def explorer(result: Result) -> Page:
         data=data,
         result=result,
         items=counted(len(result.records), "item"),
-        agreement=result.compare().frame.fillna("–").to_dict("records"),
+        agreement=result.compare().frame.to_dict("records"),
         settings={name.replace("_", " "): _spelled(value) for name, value in settings.items()},
     )
 

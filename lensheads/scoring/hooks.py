@@ -95,6 +95,15 @@ class _Run:
         steps = sorted({step for detector in detectors for step in STEPS[detector.at](prompt)})
         self.tap = Tap(seam, self._read, checked=torch.tensor([steps]), final_scale=final_norm)
 
+    def replay(self, cache: Any) -> None:
+        self.tap.replay(cache)
+        embedded = self.seam.cached(cache, "hook_embed")
+        if embedded is not None:  # by direction, since some families scale their embeddings
+            expected = self.seam.model.W_E[self.prompt.ids].detach().float()
+            alike = torch.cosine_similarity(embedded[0, : len(expected)].float(), expected, dim=-1)
+            if (alike[expected.any(dim=-1)] < 0.99).any():
+                raise LensheadsError("This cache was made from other tokens than the prompt's.")
+
     def _read(self, view: LayerView) -> None:
         batch, _, queries, sources = view.pattern.shape
         if batch != 1 or queries != sources or queries not in self.lengths:
@@ -121,7 +130,7 @@ def score_cache(
 ) -> Result:
     """Score the cache of `prompt.tokens`. qrhead also needs that of `prompt.null.tokens`."""
     hooks = Hooks(model, prompt, detectors=detectors, protocol=protocol, final_norm=final_norm)
-    hooks._real.tap.replay(cache)
+    hooks._real.replay(cache)
     if null_cache is not None and hooks._null:
-        hooks._null.tap.replay(null_cache)
+        hooks._null.replay(null_cache)
     return hooks.result()

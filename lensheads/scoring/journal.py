@@ -57,7 +57,7 @@ class Journal:
 
     def add(self, part: Result) -> None:
         if (done := _completed(part)) is not None:
-            record, tensors = store.pack({}, done.records, done.terms, done.traces)
+            record, tensors = store.pack(done.settings, done.records, done.terms, done.traces)
             content = safetensors.torch.save(tensors, metadata={"record": json.dumps(record)})
             files.write(self._parts / f"{done.records[0].index}.safetensors", content)
 

@@ -58,9 +58,10 @@ def measure(
     terms = []
     for detector in method.detectors:
         if detector.runs:
-            own_terms, own_detail = detector.runs(detector, past, prompts, traced)
+            wanted = traced if method.trace_runs else []
+            own_terms, own_detail = detector.runs(detector, past, prompts, wanted)
             terms.append(own_terms)
-            for row in traced:
+            for row in wanted:
                 detail[row][detector.name] = own_detail[row]
         else:
             terms.append(real.terms(detector, null))

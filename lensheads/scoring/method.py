@@ -20,6 +20,7 @@ class Method:
     protocol: str = "default"
     answers: str = "supplied"
     final_norm: bool = False
+    trace_runs: bool = False  # also trace the detectors that make runs of their own
 
     @property
     def probed(self) -> list[Detector]:

@@ -1,5 +1,6 @@
 """`lh.score`: which heads carry the fact? The cost is about one forward pass for each item."""
 
+import warnings
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,12 +14,13 @@ from lensheads.items import as_items
 from lensheads.models.check import open_model
 from lensheads.prompt import Frame
 from lensheads.results.result import Result, joined
+from lensheads.results.trial import OUT_OF_MEMORY
 from lensheads.scoring import detail
 from lensheads.scoring.journal import Journal
 from lensheads.scoring.method import Method
 from lensheads.scoring.processes import Team
 from lensheads.scoring.scorer import Scorer
-from lensheads.text import shorten
+from lensheads.text import counted, shorten
 
 
 @torch.inference_mode(False)
@@ -68,6 +70,8 @@ def score(
         result = detail.trimmed(result)
         if journal:
             team.first(lambda: journal.finish(result))
+    if failed := result.dropped.get(OUT_OF_MEMORY):
+        warnings.warn(f"{counted(failed, 'trial')} ran out of memory: see .trials.", stacklevel=3)
     return result
 
 

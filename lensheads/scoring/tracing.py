@@ -33,7 +33,7 @@ def trace(
         raise LensheadsError("There are no heads to trace.")
     prompt = Prompt.build(model, item, template=template)
     detectors = choose("effect", "default", answered=True) if effect else []
-    method = Method(detectors, final_norm=final_norm)
+    method = Method(detectors, final_norm=final_norm, trace_runs=True)
     method.require_answers([] if prompt.answer else ["0"])
     past = Prefiller(seam).prefill([prompt.ids[: prompt.start]], longest=len(prompt.ids))
     return measure(past, [prompt], method, traced=[0]).traces[0].only(heads)

@@ -30,7 +30,7 @@ def train_max_digit(*, seed: int = 0, steps: int = 1000, progress: bool = True) 
     generator = torch.Generator().manual_seed(check_count("seed", seed, 0, 2**63 - 1))
     steps = check_count("steps", steps, 1, 1_000_000)
     weights = {
-        key: 0.1 * torch.randn([SIZES[axis] for axis in axes], generator=generator)
+        key: 0.02 * torch.randn([SIZES[axis] for axis in axes], generator=generator)
         for key, axes in native.AXES.items()
     }
     model = native.build(f"max-digit-seed-{seed}", weights)

@@ -1,0 +1,106 @@
+"""Probes in which a gate scales what each head reads from the fact, and their gradients.
+
+    z_t → z_t − (1 − gate) · Σ_{j in F} α_tj v_j        for every t after the context
+
+The context's keys and values do not change, so every setting of the gates shares one prefill.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from lensheads.detectors.detector import STEPS, Detector
+from lensheads.detectors.recipe import Tally, Terms
+from lensheads.engine.budget import Budget
+from lensheads.engine.past import Past
+from lensheads.engine.probe import Probe, padded
+from lensheads.models.tap import LayerView, Tap
+from lensheads.prompt import Prompt
+
+Gates = Float[Tensor, "item head"]  # all layers' heads, in order
+Detail = dict[int, Tensor]  # for each traced row, [layer, head, source]
+
+
+class Integral:
+    """A credit, integrated over straight legs between settings of the gates."""
+
+    def __init__(
+        self,
+        detector: Detector,
+        past: Past,
+        prompts: Sequence[Prompt],
+        traced: Sequence[int] = (),
+        weight: float = 1.0,
+    ) -> None:
+        self.detector, self.past, self.prompts, self.weight = detector, past, prompts, weight
+        self.terms: Terms = torch.zeros(2, len(prompts), *past.seam.shape)
+        self.detail: Detail = {row: torch.zeros(()) for row in traced}
+        # A backward pass keeps every layer's activations, so its batches are smaller.
+        longest = max(len(prompt.ids) for prompt in prompts)
+        self._size = max(1, Budget.of(past.seam).rows(past.width, longest) // 2)
+
+    def add(self, start: Gates, end: Gates, midpoints: int) -> Gates:
+        """Add one leg, and return each head's mean slope on it."""
+        shape = -1, *self.past.seam.shape
+        start, width = start.view(shape), (start - end).view(shape)
+        slopes = torch.zeros_like(self.terms[0])
+        answered = [row for row, prompt in enumerate(self.prompts) if prompt.answer]
+        points = list(product(answered, ((n + 0.5) / midpoints for n in range(midpoints))))
+        for first in range(0, len(points), self._size):
+            rows, shares = map(list, zip(*points[first : first + self._size], strict=True))
+            gates = start[rows] - torch.tensor(shares).view(-1, 1, 1) * width[rows]
+            detailed = [i for i, row in enumerate(rows) if row in self.detail]
+            batch = [self.prompts[row] for row in rows]
+            tally = _gated_run(self.detector, self.past.fork(rows), batch, gates, detailed)
+            slopes.index_add_(0, torch.tensor(rows), tally.terms(self.detector)[0] / midpoints)
+            for i in detailed:
+                step = self.weight * width[rows[i], :, :, None] / midpoints
+                self.detail[rows[i]] = self.detail[rows[i]] + step * tally.detail(self.detector, i)
+        self.terms[0] += self.weight * width * slopes
+        return slopes.flatten(1)
+
+
+def log_odds(
+    logits: Float[Tensor, "batch step vocab"], prompts: Sequence[Prompt]
+) -> Float[Tensor, " batch"]:
+    """m: an answer token's logit minus the log-sum-exp of all others, averaged over the answer."""
+    answers, real = padded([[p.ids[i] for i in p.answer] for p in prompts], logits.device)
+    own = logits.take_along_dim(answers[..., None], dim=-1)[..., 0]
+    others = logits.scatter(-1, answers[..., None], -torch.inf).logsumexp(dim=-1)
+    return ((own - others) * real).sum(dim=1) / real.sum(dim=1)
+
+
+def _gated_run(
+    detector: Detector,
+    past: Past,
+    prompts: Sequence[Prompt],
+    gates: Float[Tensor, "batch layer head"],
+    detailed: Sequence[int],
+) -> Tally:
+    seam, probe = past.seam, Probe(past, [prompt.ids[: prompt.answer[-1]] for prompt in prompts])
+    layout = probe.layout
+    fact, real = layout.columns([prompt.fact for prompt in prompts])
+    after = layout.mask([STEPS["probe"](prompt) for prompt in prompts])[:, layout.first :]
+    views, nudges = list[LayerView](), list[Tensor]()
+
+    def gate(view: LayerView, z: Tensor) -> Tensor:
+        seen = view.among(fact)
+        from_fact = view.outlet.gated(seen.read(seen.pattern * real[:, None, None].to(z.device)))
+        shut = after.to(z)[:, :, None, None] * (1 - gates[:, None, view.layer, :, None]).to(z)
+        views.append(view)
+        nudges.append(torch.zeros_like(z, requires_grad=True))
+        return z - shut * from_fact + nudges[-1]
+
+    steps = [STEPS["answer"](prompt) for prompt in prompts]
+    with torch.enable_grad():
+        logits = probe.logits(steps, tap=Tap(seam, edit_z=gate), grad=True)
+        gradients = torch.autograd.grad(log_odds(logits, prompts).sum(), nudges)
+
+    tally = Tally(seam, prompts, layout, [detector], views=[detector], detailed=detailed, fact_only=True)
+    for view, gradient in zip(views, gradients, strict=True):
+        tally.read(replace(view, gradient=view.outlet.gated(gradient)))
+    return tally
