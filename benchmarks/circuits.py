@@ -7,7 +7,9 @@ import lensheads as lh
 
 toy = lh.toys.max_digit()
 routes = {
-    "maps": lambda: [(ov.maps, ov.verdict) for ov in (lh.ov_map(toy, 0, head) for head in range(4))],
+    "maps": lambda: [
+        (ov.maps, ov.verdict) for ov in (lh.ov_map(toy, 0, head) for head in range(4))
+    ],
     "training": lambda: lh.toys.train_max_digit(seed=1, progress=False),
 }
 times = seconds(routes)

@@ -15,7 +15,9 @@ SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-36
 
 def plain(name):
     """The stock Hugging Face model, with fused attention."""
-    return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="sdpa")
+    return AutoModelForCausalLM.from_pretrained(
+        name, dtype=torch.float32, attn_implementation="sdpa"
+    )
 
 
 @torch.no_grad()
@@ -76,4 +78,7 @@ def without_onednn(route):
 def table(title, times, yardstick, each=1):
     print(f"\n{title}")
     for name, taken in times.items():
-        print(f"  {name:46}{taken:8.2f} s{taken / each / times[yardstick]:8.2f} × {yardstick}", flush=True)
+        print(
+            f"  {name:46}{taken:8.2f} s{taken / each / times[yardstick]:8.2f} × {yardstick}",
+            flush=True,
+        )

@@ -2,7 +2,7 @@
 
 Each detector ranks the heads on 24 detection items. Its top k are then mean-ablated after the
 context on 100 held-out items, for k = 1, 2, 3…, until accuracy has halved. A task that ends in "!"
-keeps only held-out items that the intact model gets right.
+keeps only held-out items that the intact model gets right. The model runs in bfloat16.
 """
 
 import sys
@@ -53,13 +53,17 @@ def compare(task):
     loss = -remover.test(text_cases(model.tokenizer, seam.window), sets, int)[1].sum(dim=1)
     rise = dict(zip(halved, (loss[1:] / loss[0] - 1).tolist(), strict=True))
     cells = [
-        f"{halved[d]} ({rise[d]:+.0%})" if d in halved else "over 32" if result[d].top(1) else "none"
+        f"{halved[d]} ({rise[d]:+.0%})"
+        if d in halved
+        else "over 32"
+        if result[d].top(1)
+        else "none"
         for d in DETECTORS
     ]
     print(f"| {task} | {len(cases)} | {intact:.0%} | {' | '.join(cells)} |", flush=True)
 
 
-model = lh.load(sys.argv[1])
+model = lh.load(sys.argv[1], dtype="bfloat16")
 seam = open_model(model)
 print(f"| task | items | intact | {' | '.join(DETECTORS)} |")
 for task in sys.argv[2:]:

@@ -11,13 +11,17 @@ name = sys.argv[1] if len(sys.argv) > 1 else SMALL
 model, stock = lh.load(name, device="cpu"), plain(name)
 item = one_item(model, 2048)
 prompt, size = lh.Prompt.build(model, item), model.cfg.d_head
-detection = lh.needle_grid(model, lh.builtin_needles(count=4, split="held-out"), lengths=200, depths=1)
+detection = lh.needle_grid(
+    model, lh.builtin_needles(count=4, split="held-out"), lengths=200, depths=1
+)
 heads = lh.score(model, detection, progress=False)["locos"].top(29)
 found = {}
 
 
 def ours():
-    curves = lh.knockout(model, item, {"locos": heads}, ks=range(30), controls=False, progress=False)
+    curves = lh.knockout(
+        model, item, {"locos": heads}, ks=range(30), controls=False, progress=False
+    )
     found["ours"] = torch.tensor(curves.logprob["locos"])
 
 
@@ -37,7 +41,9 @@ def full_passes():
     for k in range(30):
         removed[:] = heads[:k]
         out = stock(prompt.tokens, use_cache=False, logits_to_keep=torch.tensor(prompt.answer) - 1)
-        logprobs.append(out.logits[0].log_softmax(-1).gather(1, prompt.tokens[:, prompt.answer].T).sum())
+        logprobs.append(
+            out.logits[0].log_softmax(-1).gather(1, prompt.tokens[:, prompt.answer].T).sum()
+        )
     found["full"] = torch.stack(logprobs)
 
 

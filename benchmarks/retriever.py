@@ -47,7 +47,9 @@ def bm25_accuracy(asked):
 
     total = 0
     for question in asked:
-        scores = BM25Okapi(list(map(words, question.documents))).get_scores(words(question.question))
+        scores = BM25Okapi(list(map(words, question.documents))).get_scores(
+            words(question.question)
+        )
         total += (scores[question.gold[0]] == scores.max()) / (scores == scores.max()).sum()
     return total / len(asked)
 
@@ -56,14 +58,19 @@ detection = [as_item(q) for asked in questions("detection", 3).values() for q in
 heads = lh.score(model, detection, progress=False)["qrhead"]
 print("| questions | 16 heads | all heads | BM25 |")
 for kind, asked in questions("held-out", 20).items():
-    ours = [lh.Retriever(model, h).evaluate(asked, progress=False).recall(1) for h in (heads, "all")]
+    ours = [
+        lh.Retriever(model, h).evaluate(asked, progress=False).recall(1) for h in (heads, "all")
+    ]
     print(f"| {len(asked)} {kind} | {ours[0]:.0%} | {ours[1]:.0%} | {bm25_accuracy(asked):.0%} |")
 
 sentences = filler()
 documents = [" ".join(next(sentences) for _ in range(7)) for _ in range(20)]
 retriever = lh.Retriever(model, heads)
 routes = {
-    "first question": lambda: (retriever.reset(), retriever.rank("Who mended the gate?", documents)),
+    "first question": lambda: (
+        retriever.reset(),
+        retriever.rank("Who mended the gate?", documents),
+    ),
     "second question": lambda: retriever.rank("Where was it crowded last spring?", documents),
 }
 size = len(model.tokenizer.encode(numbered(documents)[0]))

@@ -23,7 +23,9 @@ def score(items, **options):
 
 @torch.no_grad()
 def run_with_cache():
-    model.run_with_cache(tokens, names_filter=lambda n: n.endswith(("hook_pattern", "hook_v")), stop_at_layer=30)
+    model.run_with_cache(
+        tokens, names_filter=lambda n: n.endswith(("hook_pattern", "hook_v")), stop_at_layer=30
+    )
 
 
 model = lh.load(SMALL, device="cpu")
@@ -42,7 +44,9 @@ times = seconds(routes) | seconds({"run_with_cache, patterns and values": run_wi
 table(f"One item of {tokens.shape[1]} tokens", times, "bare pass")
 
 needles = lh.builtin_needles(count=32)
-short = [lh.needle_grid(model, [n], lengths=125, depths=1, seed=i)[0] for i, n in enumerate(needles)]
+short = [
+    lh.needle_grid(model, [n], lengths=125, depths=1, seed=i)[0] for i, n in enumerate(needles)
+]
 rows = [lh.Prompt.build(model, item).tokens[0] for item in short]
 batch = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
 routes = {

@@ -31,6 +31,10 @@ def ours():
 
 
 times = seconds({"bare pass": lambda: bare_pass(stock, prompts[0].tokens)}, 5)
-routes = {"lensheads": ours, "lensheads, stock kernels": without_onednn(ours), "papers' shape": papers}
+routes = {
+    "lensheads": ours,
+    "lensheads, stock kernels": without_onednn(ours),
+    "papers' shape": papers,
+}
 times |= {name: taken / len(items) for name, taken in seconds(routes, 1).items()}
 table("Two needles at ten depths of 2,048 tokens, for each trial", times, "bare pass")

@@ -17,7 +17,9 @@ DOCUMENTS = ["Cats purr a lot.", "Dogs bark at </s> night.", "Cats purr a lot.",
 
 
 def test_removing_the_mover_loses_the_answer(three):
-    without = {head: lh.ablate(three, lh.toys.INFERRED, (0, head), mode="zero") for head in range(3)}
+    without = {
+        head: lh.ablate(three, lh.toys.INFERRED, (0, head), mode="zero") for head in range(3)
+    }
     assert [without[head].accuracy for head in range(3)] == [1, 0, 1]
     assert without[1].intact_accuracy == 1
 
@@ -57,9 +59,13 @@ def test_generating_with_heads_removed(llama):
     with lh.removed(llama, heads, calibration=items(3), start=prompt.start):
         written = llama.generate(prompt.tokens, **options)
         logprobs = llama(written)[0].log_softmax(-1).detach()
-    assert written[0, -6:].tolist() == logprobs[-7:-1].argmax(-1).tolist() != intact[0, -6:].tolist()
+    assert (
+        written[0, -6:].tolist() == logprobs[-7:-1].argmax(-1).tolist() != intact[0, -6:].tolist()
+    )
     expected = lh.ablate(llama, ITEM, heads, calibration=items(3)).logprob
-    assert sum(logprobs[i - 1, prompt.ids[i]] for i in prompt.answer) == pytest.approx(expected, abs=1e-4)
+    assert sum(logprobs[i - 1, prompt.ids[i]] for i in prompt.answer) == pytest.approx(
+        expected, abs=1e-4
+    )
     assert torch.equal(llama.generate(prompt.tokens, **options), intact)
 
 
@@ -85,8 +91,12 @@ def test_knockout_equals_one_ablation_at_a_time(loaded, family):
 
     losses = []
     for opening, rest in PASSAGES:
-        tokens = torch.tensor([[256, *model.tokenizer.encode(opening + rest, add_special_tokens=False)]])
-        losses += model(tokens, return_type="loss", loss_per_token=True)[0, 1 + len(opening) :].tolist()
+        tokens = torch.tensor(
+            [[256, *model.tokenizer.encode(opening + rest, add_special_tokens=False)]]
+        )
+        losses += model(tokens, return_type="loss", loss_per_token=True)[
+            0, 1 + len(opening) :
+        ].tolist()
     assert curves.text_loss["locos"][0] == pytest.approx(sum(losses) / len(losses), abs=1e-4)
     assert curves.text_loss["locos"][2] != curves.text_loss["locos"][0]
 
@@ -130,7 +140,9 @@ def test_retriever_runs_no_deeper_layer_and_rereads_nothing():
     model = wrap("shallow", families.tiny("llama"), families.byte_tokenizer())
     retriever, runs = lh.Retriever(model, [(1, 2)]), {0: [], 2: []}
     for layer, lengths in runs.items():
-        model.blocks[layer].attn.o.register_forward_hook(lambda _, a, out, n=lengths: n.append(out.shape[1]))
+        model.blocks[layer].attn.o.register_forward_hook(
+            lambda _, a, out, n=lengths: n.append(out.shape[1])
+        )
     retriever.rank("First?", DOCUMENTS)
     runs[0].clear()
     retriever.rank("Second?", DOCUMENTS)
@@ -141,8 +153,13 @@ def test_retriever_runs_no_deeper_layer_and_rereads_nothing():
 
 def test_sentences_recall_and_ndcg(three):
     retriever, item = lh.Retriever(three, [(0, 0)]), lh.toys.INFERRED
-    assert retriever.rank_sentences(item.question, item.context)[0] == (item.fact, pytest.approx(0.6))
+    assert retriever.rank_sentences(item.question, item.context)[0] == (
+        item.fact,
+        pytest.approx(0.6),
+    )
     documents = ["Logs rotate daily Retries", item.fact, "use backoff"]
-    found = retriever.evaluate([lh.Question(item.question, documents, gold) for gold in ([1], [0, 1], [])])
+    found = retriever.evaluate(
+        [lh.Question(item.question, documents, gold) for gold in ([1], [0, 1], [])]
+    )
     assert found.recall(1) == 0.75
     assert found.ndcg() == pytest.approx((1 + (1 + 0.5) / (1 + 0.63093)) / 2, abs=1e-4)

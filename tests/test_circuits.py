@@ -17,7 +17,9 @@ LISTS = torch.randint(10, (50, 5), generator=torch.Generator().manual_seed(0))
 def puzzle(folder, layers, positions):
     """A random checkpoint in Bau Lab's layout, and its forward pass written out."""
     draw = torch.Generator().manual_seed(layers)
-    shapes = {"tok_embed": (14, 16), "unembed": (14, 16)} | ({"pos_embed": (12, 16)} if positions else {})
+    shapes = {"tok_embed": (14, 16), "unembed": (14, 16)} | (
+        {"pos_embed": (12, 16)} if positions else {}
+    )
     for n in range(layers):
         shapes[f"layers.{n}.W_O"] = (16, 16)
         shapes |= {f"layers.{n}.heads.{h}.W_{m}": (4, 16) for h in range(4) for m in "QKV"}
@@ -31,7 +33,10 @@ def puzzle(folder, layers, positions):
         x = w["tok_embed"][tokens] + (w["pos_embed"][: tokens.shape[1]] if positions else 0)
         for n in range(layers):
             heads = [[x @ w[f"layers.{n}.heads.{h}.W_{m}"].T for m in "QKV"] for h in range(4)]
-            z = [torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=True) for qkv in heads]
+            z = [
+                torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=True)
+                for qkv in heads
+            ]
             x = x + torch.cat(z, dim=-1) @ w[f"layers.{n}.W_O"].T
         return x @ w["unembed"].T
 
@@ -172,7 +177,9 @@ def test_qk_map_predicts_the_real_attention(toy, tmp_path):
 def test_attribution_on_the_toy(toy):
     tokens = lh.toys.digit_tokens(LISTS)
     logits, found = toy(tokens)[:, -1].detach(), lh.attribute(toy, LISTS, 7, against=6)
-    torch.testing.assert_close(found.per_input.sum(1), logits[:, 7] - logits[:, 6], rtol=0, atol=1e-4)
+    torch.testing.assert_close(
+        found.per_input.sum(1), logits[:, 7] - logits[:, 6], rtol=0, atol=1e-4
+    )
     with lh.removed(toy, [(0, 3)]):  # with one layer, a head's share is what its removal takes away
         without = toy(tokens)[:, -1].detach()
     lost = (logits - without)[:, 7] - (logits - without)[:, 6]
@@ -187,7 +194,9 @@ def test_attribution_at_any_position(llama):
     tokens = torch.arange(20)[None]
     found = lh.attribute(llama, tokens, 3, position=7)
     assert found.total == pytest.approx(llama(tokens)[0, 7, 3].item(), abs=1e-4)
-    assert lh.attribute(llama, tokens, 3, position=0).total == pytest.approx(llama(tokens)[0, 0, 3].item(), abs=1e-4)
+    assert lh.attribute(llama, tokens, 3, position=0).total == pytest.approx(
+        llama(tokens)[0, 0, 3].item(), abs=1e-4
+    )
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,10 @@ def run(monkeypatch, capsys, tmp_path):
 
 def test_help_and_import_load_nothing_heavy():
     code = "import sys, lensheads.cli; print({'torch', 'pandas', 'plotly'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+        == "set()\n"
+    )
 
 
 def test_every_public_name_exists():
@@ -40,7 +43,10 @@ def test_demo(run, folder_of, tmp_path):
     assert "L0H1 0.9" in printed
     assert "This part is missing. Cannot load the model './nowhere'" in printed
     assert (tmp_path / "demo" / "max-digit" / "L0H3" / "token_only.csv").exists()
-    assert "Between the two versions" in run("demo", "--out", "demo", "--model", folder_of("llama")).split("3. A real")[1]
+    assert (
+        "Between the two versions"
+        in run("demo", "--out", "demo", "--model", folder_of("llama")).split("3. A real")[1]
+    )
     assert "heads carry the fact in llama" in (tmp_path / "demo" / "report.html").read_text()
 
 
@@ -60,14 +66,18 @@ def test_score_report_and_export(run, folder_of, llama, tmp_path):
 
 def test_sweep_knockout_and_rank(run, folder_of, tmp_path):
     model = folder_of("llama")
-    printed = run("sweep", model, "--out", "run", "--lengths", "500,600", "--depths", "2", "--count", "4")
+    printed = run(
+        "sweep", model, "--out", "run", "--lengths", "500,600", "--depths", "2", "--count", "4"
+    )
     assert "inferred needles" in printed
     assert len(lh.read_result("run").records) == 16
     assert (tmp_path / "run" / "sweep.html").exists()
     options = "--scores", "run", "--detectors", "locos", "--ks", "0,2", "--out", "knockout"
     assert "same items" not in run("knockout", model, "run/held-out.jsonl", *options)
     assert pd.read_csv("knockout/knockout.csv").removed.tolist() == [0, 2]
-    assert "recall@1" in run("rank", model, "run/held-out.jsonl", "--heads", "run", "--out", "ranks.csv")
+    assert "recall@1" in run(
+        "rank", model, "run/held-out.jsonl", "--heads", "run", "--out", "ranks.csv"
+    )
     assert pd.read_csv("ranks.csv").gold.sum() == 8
 
 
@@ -75,7 +85,9 @@ def test_train_and_ov(run, tmp_path):
     run("train", "--seed", 1, "--out", "mine")
     model = lh.load("mine")
     assert lh.toys.accuracy_by_maximum(model).accuracy.min() > 0.99
-    assert lh.ov_map(model, 0, 3).verdict in run("ov", "mine", "--layer", 0, "--head", 3, "--out", "ov")
+    assert lh.ov_map(model, 0, 3).verdict in run(
+        "ov", "mine", "--layer", 0, "--head", 3, "--out", "ov"
+    )
     assert (tmp_path / "ov" / "figures.html").exists()
 
 

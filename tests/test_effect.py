@@ -43,7 +43,9 @@ def test_credits_are_finite_differences(loaded, family):
     for head in [(seam.layers[0], 1), (seam.layers[-1], 2)]:
         nudge = torch.zeros(seam.shape)
         nudge[head] = 0.002
-        slope = (log_odds(plain, prompt, gates + nudge) - log_odds(plain, prompt, gates - nudge)) / 0.004
+        slope = (
+            log_odds(plain, prompt, gates + nudge) - log_odds(plain, prompt, gates - nudge)
+        ) / 0.004
         assert float(slopes.view(seam.shape)[head]) == pytest.approx(slope, rel=0.02, abs=3e-4)
 
 

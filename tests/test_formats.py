@@ -17,9 +17,14 @@ from samples import assert_close, items
 import lensheads as lh
 
 HEADER = "context,fact,question,answer,answer_prefix"
-ROWS = ['"Née à Zürich; 北京, oui. Code 007.",Code 007.,Which?,007,It is', "No data. So N/A.,So N/A.,What?,N/A,"]
+ROWS = [
+    '"Née à Zürich; 北京, oui. Code 007.",Code 007.,Which?,007,It is',
+    "No data. So N/A.,So N/A.,What?,N/A,",
+]
 CLEAN = [
-    lh.Item("Née à Zürich; 北京, oui. Code 007.", "Code 007.", "Which?", "007", answer_prefix="It is"),
+    lh.Item(
+        "Née à Zürich; 北京, oui. Code 007.", "Code 007.", "Which?", "007", answer_prefix="It is"
+    ),
     lh.Item("No data. So N/A.", "So N/A.", "What?", "N/A"),
 ]
 
@@ -94,11 +99,19 @@ def test_items_round_trip(rest, question, answer, separator):
             rows = [HEADER.split(","), [item.context, item.fact, question, answer]]
             csv.writer(file, delimiter=separator).writerows(rows)
         assert lh.read_items(table) == [item]
-    assert (again.context, again.spans, again.question, again.answer) == (item.context, item.spans, question, answer)
+    assert (again.context, again.spans, again.question, again.answer) == (
+        item.context,
+        item.spans,
+        question,
+        answer,
+    )
 
 
 def test_wus_needles_and_haystacks(llama, tmp_path):
-    lines = [{"needle": f"Go to pier {i}.", "question": "Where?", "real_needle": f"Pier {i}"} for i in range(11)]
+    lines = [
+        {"needle": f"Go to pier {i}.", "question": "Where?", "real_needle": f"Pier {i}"}
+        for i in range(11)
+    ]
     for i in range(11):
         (tmp_path / f"part{i + 1}").mkdir()
         saved(tmp_path / f"part{i + 1}", "a.txt", f'{{"rows": "Stack {i}. ' * 50)
@@ -127,10 +140,15 @@ def test_nolima(tmp_path):
 
 
 def test_qrhead_questions(tmp_path):
-    paragraphs = [{"idx": 5, "title": "T", "paragraph_text": "One."}, {"idx": "b", "paragraph_text": "Two."}]
+    paragraphs = [
+        {"idx": 5, "title": "T", "paragraph_text": "One."},
+        {"idx": "b", "paragraph_text": "Two."},
+    ]
     entry = {"idx": 0, "question": "Q?", "paragraphs": paragraphs, "gt_docs": ["b", 5]}
     path = saved(tmp_path, "q.json", [entry])
-    assert lh.read_questions(path) == [lh.Question("Q?", ["T\nOne.", "Two."], [0, 1], "0", ["5", "b"])]
+    assert lh.read_questions(path) == [
+        lh.Question("Q?", ["T\nOne.", "Two."], [0, 1], "0", ["5", "b"])
+    ]
     [item] = lh.read_items(path)
     assert [item.context[a:b] for a, b in item.spans] == ["T\nOne.", "Two."]
     with pytest.raises(lh.LensheadsError, match=r"entry 1.*gt_docs"):
@@ -149,7 +167,9 @@ def test_scores_round_trip(values):
     assert torch.equal(back["qrhead"].values, scores.values)
     assert back["wu"].top(44) == scores.top(44)
     best = scores.values.view(11, 2, 2).amax(-1)
-    assert_close(back["duoattention"].values, ((best - best.min()) / (best.max() - best.min())).nan_to_num())
+    assert_close(
+        back["duoattention"].values, ((best - best.min()) / (best.max() - best.min())).nan_to_num()
+    )
 
 
 def test_exports_suit_their_readers(loaded, tmp_path):
@@ -183,7 +203,17 @@ def test_all_heads_need_a_model(llama, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ['{"0-0": [1', '{"a": [1]}', '{"0-0": ["x"]}', "{}", '{"9999-0": [1]}', "0,5\t0,3", "0\t1\n1", ""]
+    "text",
+    [
+        '{"0-0": [1',
+        '{"a": [1]}',
+        '{"0-0": ["x"]}',
+        "{}",
+        '{"9999-0": [1]}',
+        "0,5\t0,3",
+        "0\t1\n1",
+        "",
+    ],
 )
 def test_bad_scores(tmp_path, text):
     with pytest.raises(lh.LensheadsError, match=r"scores\.txt"):

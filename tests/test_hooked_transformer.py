@@ -72,7 +72,9 @@ def test_engine_hooks_and_cache_agree(model):
 
 def test_circuits(model):
     tokens = torch.arange(12)[None]
-    assert lh.attribute(model, tokens, 5).total == pytest.approx(model(tokens)[0, -1, 5].item(), abs=1e-4)
+    assert lh.attribute(model, tokens, 5).total == pytest.approx(
+        model(tokens)[0, -1, 5].item(), abs=1e-4
+    )
     ov = lh.ov_map(model, 1, 3, sources=[4, 5], state="embedding")
     expected = model.W_E[4:6] @ model.W_V[1, 3] @ model.W_O[1, 3] @ model.W_U[:, 4:6]
     assert_close(ov.token_only.values, expected)

@@ -57,12 +57,14 @@ def test_explorer(visit, loaded):
     for key in ("ArrowUp", "ArrowUp", "ArrowLeft"):
         tab.locator('.map [tabindex="0"]').press(key)
     assert tab.inner_text("#head") == "L3H1"
-    assert shown(tab, "#ranks td:nth-child(2)") == near(s.per_item[0, 3, 1] for s in result.values())
+    assert shown(tab, "#ranks td:nth-child(2)") == near(
+        s.per_item[0, 3, 1] for s in result.values()
+    )
     sums = lh.trace(model, item, [(3, 1)]).by_sentence()
     for view in ("question", "null", "answer", "write", "push"):
         assert shown(tab, f'[data-view="{view}"] b') == near(sums[view])
     assert tab.locator("#tokens tr.fact").count() == sums.fact.sum()
-    assert MARKUP in tab.inner_text("#tokens")
+    assert MARKUP in "".join(tab.locator('[data-view="push"] span').all_text_contents())
     assert MARKUP in tab.inner_text("#asked")
     assert tab.locator("img").count() == 0
 
@@ -73,7 +75,9 @@ def test_explorer(visit, loaded):
 
 
 def test_a_long_context_keeps_the_page_small(visit):
-    large = families.tiny("llama", max_position_embeddings=9000, num_hidden_layers=6, num_attention_heads=12)
+    large = families.tiny(
+        "llama", max_position_embeddings=9000, num_hidden_layers=6, num_attention_heads=12
+    )
     model = wrap("long", large, families.byte_tokenizer())
     needle = lh.Needle(fact="The key is 7.", question="Key?", answer=7)
     result = lh.score(model, lh.needle_grid(model, [needle], lengths=8000, depths=[0.9, 1]))
@@ -117,7 +121,9 @@ def test_labels_stay_text(llama):
     assert figure.layout.yaxis.ticktext == ("&lt;", "·", "&#36;")
 
 
-@pytest.mark.parametrize(("ending", "start"), [("png", rb"\x89PNG"), ("svg", b"<svg"), ("pdf", b"%PDF")])
+@pytest.mark.parametrize(
+    ("ending", "start"), [("png", rb"\x89PNG"), ("svg", b"<svg"), ("pdf", b"%PDF")]
+)
 def test_export(chromium, toy, tmp_path, ending, start):
     pytest.importorskip("kaleido")
     path = lh.save_figure(lh.ov_map(toy, 0, 3).plot(), tmp_path / f"map.{ending}")

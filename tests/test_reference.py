@@ -68,7 +68,10 @@ def test_generated_answers_are_measured_where_they_are_written(real):
 
 # SmolLM2's vocabulary lacks some control bytes, and those of the unassigned planes.
 TEXT = st.lists(
-    st.text(st.characters(exclude_categories=["Cs", "Cc", "Cn", "Co"], max_codepoint=0x3FFFF), max_size=8)
+    st.text(
+        st.characters(exclude_categories=["Cs", "Cc", "Cn", "Co"], max_codepoint=0x3FFFF),
+        max_size=8,
+    )
     | st.sampled_from(["<|im_end|>", "<|endoftext|>", "{question}", "{", "\n\n", "é", "🙂"]),
     max_size=4,
 ).map("".join)

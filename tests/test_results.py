@@ -45,8 +45,12 @@ def test_compare_against_scipy(result):
     assert row.correlation == pytest.approx(stats.spearmanr(first, second).statistic)
     assert row.overlap == len(set(result["qrhead"].top(3)) & set(result["locos"].top(3)))
     tied = scores_of([[[0, 0, 1, 2]]]).compare(scores_of([[[3, 1, 1, 5]]]))
-    assert tied["correlation"][0] == pytest.approx(stats.spearmanr([0, 0, 1, 2], [3, 1, 1, 5]).statistic)
-    assert result.compare(result)["correlation"].dropna().tolist() == pytest.approx([1] * 3 + [1] * (not result["wu"].note))
+    assert tied["correlation"][0] == pytest.approx(
+        stats.spearmanr([0, 0, 1, 2], [3, 1, 1, 5]).statistic
+    )
+    assert result.compare(result)["correlation"].dropna().tolist() == pytest.approx(
+        [1] * 3 + [1] * (not result["wu"].note)
+    )
 
 
 def test_intervals_against_scipy():
@@ -62,7 +66,9 @@ def test_groups_are_resampled_whole():
     values = np.repeat(np.random.default_rng(0).normal(size=12), 20).reshape(-1, 1, 1)
     grouped = scores_of(values, [str(i // 20) for i in range(240)]).interval()
     few = scores_of(values, [str(i // 40) for i in range(240)]).interval()
-    assert float(grouped.high - grouped.low) == pytest.approx(3.92 * values.std() / 12**0.5, rel=0.15)
+    assert float(grouped.high - grouped.low) == pytest.approx(
+        3.92 * values.std() / 12**0.5, rel=0.15
+    )
     assert float(few.high - few.low) == pytest.approx(3.92 * values.std() / 240**0.5, rel=0.15)
     assert "12 groups" in grouped.scope
     assert "these needles only" in few.scope

@@ -53,9 +53,13 @@ def test_grid(llama):
         assert HAYSTACK.startswith((item.context[:start] + item.context[end + 1 :]).strip())
         assert item.context[start:end] == NEEDLE.fact
         assert start == 0 or item.context[start - 2 : start] == ". "
-        assert start / (len(item.context) - end + start) == pytest.approx(item.tags["depth"], abs=0.05)
+        assert start / (len(item.context) - end + start) == pytest.approx(
+            item.tags["depth"], abs=0.05
+        )
     result = lh.score(llama, grid)
-    assert result["locos"].grid((1, 2))["value"].tolist() == pytest.approx(result["locos"].per_item[:, 1, 2].tolist())
+    assert result["locos"].grid((1, 2))["value"].tolist() == pytest.approx(
+        result["locos"].per_item[:, 1, 2].tolist()
+    )
     assert result.grid()["value"].tolist() == result.trials.correct.tolist()
 
 
@@ -76,10 +80,14 @@ def test_bad_grids(llama, options, message):
 
 
 def test_builtin_needles(llama):
-    detection, held_out = (lh.builtin_needles(count=120, split=s) for s in ("detection", "held-out"))
+    detection, held_out = (
+        lh.builtin_needles(count=120, split=s) for s in ("detection", "held-out")
+    )
     assert detection == lh.builtin_needles(count=120) != lh.builtin_needles(count=120, seed=1)
     assert not {n.question for n in detection} & {n.question for n in held_out}
-    for needle, item in zip(detection, lh.needle_grid(llama, detection, lengths=900, depths=1), strict=True):
+    for needle, item in zip(
+        detection, lh.needle_grid(llama, detection, lengths=900, depths=1), strict=True
+    ):
         assert all(rival in item.context for rival in needle.rivals)
         assert bool(find_answer(item.context, item.answer)) == (needle.tags["kind"] == "literal")
 
@@ -145,22 +153,37 @@ def test_out_of_memory_is_reported_and_tried_again(model, unbroken, tmp_path, mo
 
 
 def test_a_killed_run_continues_in_two_processes(folder_of, unbroken, tmp_path):
-    command = ["score", str(folder_of("gemma3")), str(lh.write_items(MANY, tmp_path / "items.jsonl"))]
+    command = [
+        "score",
+        str(folder_of("gemma3")),
+        str(lh.write_items(MANY, tmp_path / "items.jsonl")),
+    ]
     command += ["--out", str(tmp_path / "run"), "--device", "cpu"]
     dying = (
         "import os; from lensheads.cli import main; from lensheads.scoring.journal import Journal\n"
         "add = Journal.add; Journal.add = lambda *a: (add(*a), os._exit(9)); main()"
     )
-    assert subprocess.run([sys.executable, "-c", dying, *command], capture_output=True).returncode == 9
+    assert (
+        subprocess.run([sys.executable, "-c", dying, *command], capture_output=True).returncode == 9
+    )
     assert len(list((tmp_path / "run" / "unfinished").glob("*.safetensors"))) == 1
 
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = str(free.getsockname()[1])
-    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"]
+    launch = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes",
+        "2",
+    ]
     launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", port, "-m", "lensheads"]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(launch + command, capture_output=True, text=True, env=environment, timeout=300)
+    done = subprocess.run(
+        launch + command, capture_output=True, text=True, env=environment, timeout=300
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Explorer:") == 1
     assert_same_scores(lh.read_result(tmp_path / "run"), unbroken)

@@ -72,7 +72,9 @@ def test_hooks_in_a_users_own_run(llama):
     llama.run_with_hooks(prompt.null.tokens, fwd_hooks=hooks.null_hooks)
     assert_same_scores(hooks.result(), lh.score(llama, ITEM))
     _, cache = llama.run_with_cache(prompt.tokens, names_filter=hooks.names, remove_batch_dim=True)
-    assert_close(lh.score_cache(llama, prompt, cache)["locos"].values, hooks.result()["locos"].values)
+    assert_close(
+        lh.score_cache(llama, prompt, cache)["locos"].values, hooks.result()["locos"].values
+    )
 
 
 def test_a_cache_of_other_tokens_is_refused(llama):
@@ -117,7 +119,9 @@ def one_by_one(loaded):
 
 @given(
     order=st.lists(st.integers(0, len(MIXED) - 1), min_size=1, max_size=5),
-    budget=st.builds(Budget, st.integers(20, 400), st.sampled_from([2, 60, 500]), st.integers(1, 2000)),
+    budget=st.builds(
+        Budget, st.integers(20, 400), st.sampled_from([2, 60, 500]), st.integers(1, 2000)
+    ),
 )
 def test_scores_do_not_depend_on_batch_chunk_or_order(loaded, one_by_one, order, budget):
     with pytest.MonkeyPatch.context() as patch:
@@ -155,7 +159,9 @@ def test_the_twin_never_hides_a_change(folder_of, change):
     if change == "data":
         model.blocks[0].attn.v.weight.data[:12] *= -2
     elif change == "hook":
-        model.add_hook("blocks.0.hook_mlp_out", lambda x, hook: x.index_fill(1, torch.tensor(30), 0))
+        model.add_hook(
+            "blocks.0.hook_mlp_out", lambda x, hook: x.index_fill(1, torch.tensor(30), 0)
+        )
     elif change == "replace":
         inner = model.blocks[0].attn.o.original_component
         inner.weight = torch.nn.Parameter(inner.weight * 2)
@@ -186,7 +192,10 @@ def test_the_model_is_left_as_it_was(folder_of):
     model.train()
 
     def state():
-        return [(m.training, len(m._forward_hooks), len(m._forward_pre_hooks)) for m in modules_of(model)]
+        return [
+            (m.training, len(m._forward_hooks), len(m._forward_pre_hooks))
+            for m in modules_of(model)
+        ]
 
     before = state()
     with torch.inference_mode():

@@ -44,7 +44,7 @@ def copy_scores(
     return CopyScores(
         "copy score",
         positive,
-        unit=f"share of tokens in their own top {k}",
+        unit=f"share in own top {k}",
         n_groups=seam.n_groups,
         model=seam.name,
         if_zero="no head puts any of these tokens in its own top",

@@ -100,7 +100,9 @@ def _gated_run(
         logits = probe.logits(steps, tap=Tap(seam, edit_z=gate), grad=True)
         gradients = torch.autograd.grad(log_odds(logits, prompts).sum(), nudges)
 
-    tally = Tally(seam, prompts, layout, [detector], views=[detector], detailed=detailed, fact_only=True)
+    tally = Tally(
+        seam, prompts, layout, [detector], views=[detector], detailed=detailed, fact_only=True
+    )
     for view, gradient in zip(views, gradients, strict=True):
         tally.read(replace(view, gradient=view.outlet.gated(gradient)))
     return tally

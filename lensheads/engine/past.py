@@ -109,7 +109,9 @@ class Past:
             options["position_ids"] = positions[:, self.width :].clamp(max=self.seam.window - 1)
         return tokens, options
 
-    def extend(self, tails: Sequence[Sequence[int]], *, depth: int | None = None, at_once: bool = False) -> None:
+    def extend(
+        self, tails: Sequence[Sequence[int]], *, depth: int | None = None, at_once: bool = False
+    ) -> None:
         """Read more tokens, with no hooks and no logits, as far up as layer `depth`."""
         size = max(map(len, tails))
         if not size:

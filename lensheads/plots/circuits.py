@@ -9,7 +9,17 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from lensheads.plots.style import BLUE, COLOURS, GREY, RED, cell_axis, finish, heatmap, token_label
+from lensheads.plots.style import (
+    BLUE,
+    COLOURS,
+    DIVERGING,
+    GREY,
+    RED,
+    cell_axis,
+    finish,
+    heatmap,
+    token_label,
+)
 
 
 def logit_maps(panels: Sequence[Any], title: str) -> go.Figure:
@@ -31,7 +41,7 @@ def logit_maps(panels: Sequence[Any], title: str) -> go.Figure:
     reach = max(float(panel.values.abs().max()) for panel in panels) or 1.0
     for index, panel in enumerate(panels):
         at = {"row": index // columns + 1, "col": index % columns + 1}
-        scale = {"zmin": -reach, "zmax": reach, "showscale": index == 0}
+        scale = {"zmin": -reach, "zmax": reach, "colorscale": DIVERGING, "showscale": index == 0}
         figure.add_trace(heatmap(panel.values, "logit", "%{y} → %{x}", **scale), **at)
         marks = {"y": list(range(len(panel.rows))), "mode": "markers", "hoverinfo": "skip"}
         marks["showlegend"] = index == 0

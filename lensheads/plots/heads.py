@@ -1,6 +1,7 @@
 """Figures of head scores. Heads run across and layers run up, as information does."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ def heatmaps(panels: Sequence[Any], title: str = "Score of each head") -> go.Fig
     """One layer-by-head map for each HeadScores, with a scale of its own."""
     layers, heads = panels[0].shape
     panel_width = int(np.clip(heads * 18, 190, 480))
-    panel_height = int(np.clip(layers * 14, 70, 620))
+    panel_height = int(np.clip(layers * 18, 90, 520))
     columns = min(len(panels), 4 if panel_width < 220 else 2)
     columns = 3 if len(panels) in (5, 6) and columns == 4 else columns
     rows = -(-len(panels) // columns)
@@ -54,9 +55,12 @@ def scatter(across: Any, up: Any) -> go.Figure:
         hovertemplate="%{text}: %{x:.3g}, %{y:.3g}<extra></extra>",
     )
     figure = go.Figure(points)
-    for leader in dict.fromkeys(across.top(3) + up.top(3)):
+    offsets = cycle([(10, -24), (-12, 28), (-40, -26)])  # neighbours in rank are often close
+    for leader, (ax, ay) in zip(dict.fromkeys(across.top(3) + up.top(3)), offsets, strict=False):
         x, y = float(across.values[leader]), float(up.values[leader])
-        figure.add_annotation(x=x, y=y, text=str(leader), showarrow=False, yshift=12, font_size=11)
+        figure.add_annotation(
+            x=x, y=y, text=str(leader), ax=ax, ay=ay, arrowwidth=0.7, font_size=11
+        )
     figure.update_xaxes(title=plain(f"{across.name} ({across.unit})"), zeroline=True)
     figure.update_yaxes(title=plain(f"{up.name} ({up.unit})"), zeroline=True)
     return finish(figure, f"{up.name} against {across.name}, head by head", 640, 520)
@@ -104,8 +108,6 @@ def grid(frame: pd.DataFrame, title: str, unit: str) -> go.Figure:
     cells = frame.pivot(index="depth", columns="length", values="value")
     numbers = {"texttemplate": "%{z:.2f}"} if cells.size <= 120 else {}
     figure = go.Figure(heatmap(cells.to_numpy(), unit, "value", **numbers))
-    if not (cells < 0).any(axis=None):
-        figure.update_traces(zmin=0, colorscale=[[0, "white"], [1, BLUE]])
     if unit == "share right":
         figure.update_traces(zmax=1, colorscale=[[0, RED], [0.5, "white"], [1, BLUE]])
     lengths, depths = [f"{n:,}" for n in cells.columns], [f"{d:.0%}" for d in cells.index]

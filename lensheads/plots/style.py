@@ -11,7 +11,8 @@ import plotly.graph_objects as go
 from lensheads.text import shorten, visible
 
 BLUE, RED, GREY, ABSENT = "#2166ac", "#b2182b", "#777777", "#c8c8c8"
-DIVERGING = [[0, RED], [0.25, "#ef8a62"], [0.5, "#ffffff"], [0.75, "#67a9cf"], [1, BLUE]]
+_UPPER = [(0.5, "#ffffff"), (0.75, "#67a9cf"), (1.0, BLUE)]
+DIVERGING = [(0.0, RED), (0.25, "#ef8a62"), *_UPPER]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 
@@ -37,6 +38,7 @@ def finish(figure: go.Figure, title: str, width: int, height: int, **layout: Any
         height=height,
         margin={"l": 60, "r": 30, "t": 56 + 22 * len(lines), "b": 55},
     )
+    figure.update_xaxes(title_font_size=14).update_yaxes(title_font_size=14)
     return figure.update_layout(**layout)
 
 
@@ -44,8 +46,11 @@ def heatmap(values: Any, unit: str, hover: str, **options: Any) -> go.Heatmap:
     """Signed values on integer coordinates: plotly would merge rows whose labels are equal."""
     values = np.asarray(values)
     reach = float(np.abs(np.nan_to_num(values)).max()) or 1.0
-    bar = {"title": {"text": plain(unit), "side": "right"}, "thickness": 12, "outlinewidth": 0.5}
+    title = {"text": plain(unit), "side": "right", "font": {"size": 12}}
+    bar = {"title": title, "thickness": 12, "outlinewidth": 0.5}
     defaults = {"zmin": -reach, "zmax": reach, "colorscale": DIVERGING, "hoverongaps": False}
+    if not (values < 0).any():  # the upper half of the same scale
+        defaults |= {"zmin": 0, "colorscale": [[2 * at - 1, c] for at, c in _UPPER]}
     return go.Heatmap(
         z=values,
         colorbar=bar | options.pop("colorbar", {}),

@@ -58,4 +58,6 @@ def trials_frame(trials: Sequence[Trial]) -> pd.DataFrame:
     )
     rows = [{name: getattr(trial, name) for name in shown} for trial in trials]
     tags = pd.DataFrame([trial.tags for trial in trials])
-    return pd.DataFrame(rows, columns=list(shown)).join(tags.rename(columns={name: f"{name}_tag" for name in shown}))
+    return pd.DataFrame(rows, columns=list(shown)).join(
+        tags.rename(columns={name: f"{name}_tag" for name in shown})
+    )

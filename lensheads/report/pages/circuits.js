@@ -6,7 +6,7 @@ const positiveShare = names.map((name) =>
 const paintMap = headMap(byId("map"), show);
 
 function matrix(rows, columns, values, reach, own = [], best = []) {
-  const short = (v) => (reach < 2 ? v.toFixed(2) : reach < 20 ? v.toFixed(1) : v.toFixed(0));
+  const short = (v) => v.toFixed(reach < 2 ? 2 : reach < 20 ? 1 : 0).replace(/^-(?=[0.]+$)/, "");
   const cell = (r, c) => {
     const value = values[r * columns.length + c];
     const marks = `${own[r] === c ? "own" : ""} ${best[r] === c ? "best" : ""}`;

@@ -52,11 +52,12 @@ function showItem(item, name) {
   const top = item.correct === null ? null : item.correct ? "yes" : "no";
   const facts = { Item: item.id, Question: item.question, Answer: item.answer, "Its top choice?": top, "The model says": item.own };
   byId("asked").replaceChildren(...Object.entries(facts).filter(([, text]) => text !== null).map(([label, text]) =>
-    make("tr", {}, make("th", { style: "white-space:nowrap" }, label), make("td", {}, text))));
+    make("tr", {}, make("th", { style: "white-space:nowrap;width:1%" }, label), make("td", {}, text))));
 
   const row = item.heads.indexOf(name), count = item.tokens.length;
   const some = item.heads.length < data.layers * data.heads ? `the ${item.heads.length} leading heads` : "every head";
-  const kept = `To keep the page small, token detail is held for ${some} on ${data.items.length} of ${data.count} items.`;
+  const whole = some === "every head" && data.items.length === data.count;
+  const kept = whole ? "" : `To keep the page small, token detail is held for ${some} on ${data.items.length} of ${data.count} items.`;
   byId("kept").textContent = row < 0
     ? `${name} has no token detail here. ${kept} lh.trace gives it for any head.`
     : "Each row is a sentence, and the fact is marked in orange. Bold numbers are sums over the sentence; " +
