@@ -1,4 +1,4 @@
-"""A knockout of 30 conditions, beside a full pass for each: python benchmarks/knockout.py [MODEL]"""
+"""30 knockout conditions, beside a full pass for each: python benchmarks/knockout.py [MODEL]"""
 
 import sys
 

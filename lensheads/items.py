@@ -1,9 +1,11 @@
 """What a user asks about: a fact in a context, a question, and its answer."""
 
 import heapq
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from difflib import SequenceMatcher
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -137,18 +139,7 @@ def _locate(context: str, fact: Any) -> Span:
                 f"which has {len(context):,} characters."
             )
     elif isinstance(fact, str):
-        start = context.find(fact.strip())
-        end = start + len(fact.strip())
-        if start < 0:
-            raise LensheadsError(
-                f"The fact {shorten(fact)!r} is not in the context. "
-                f"The nearest passage is {shorten(_nearest(context, fact), 160)!r}."
-            )
-        if end > start and (again := context.find(fact.strip(), start + 1)) >= 0:
-            raise LensheadsError(
-                f"The fact {shorten(fact)!r} occurs more than once, at characters {start} and "
-                f"{again}. Give a character span instead, such as fact=({start}, {end})."
-            )
+        start, end = _find(context, fact.strip())
     else:
         raise LensheadsError(
             f"The fact must be text, a (start, end) span or a list of those, not {fact!r}."
@@ -156,6 +147,25 @@ def _locate(context: str, fact: Any) -> Span:
     if not context[start:end].strip():
         raise LensheadsError("The fact is empty.")
     return start, end
+
+
+def _find(context: str, fact: str) -> Span:
+    if (start := context.find(fact)) >= 0:
+        places = [(at, at + len(fact)) for at in (start, context.find(fact, start + 1)) if at >= 0]
+    else:  # a line break or a no-break space may stand for a space
+        loose = re.finditer(r"\s+".join(map(re.escape, fact.split())), context)
+        places = [match.span() for match in islice(loose, 2)]
+    if not places:
+        raise LensheadsError(
+            f"The fact {shorten(fact)!r} is not in the context. "
+            f"The nearest passage is {shorten(_nearest(context, fact), 160)!r}."
+        )
+    if fact and len(places) > 1:
+        raise LensheadsError(
+            f"The fact {shorten(fact)!r} occurs more than once, at characters {places[0][0]} and "
+            f"{places[1][0]}. Give a character span instead, such as fact={places[0]}."
+        )
+    return places[0]
 
 
 def _nearest(context: str, fact: str) -> str:

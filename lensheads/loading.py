@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 from lensheads import files, toys
 from lensheads.errors import ModelError
 from lensheads.formats.puzzle import read_puzzle
-from lensheads.models.pretrained import explained, load_pretrained, placement
+from lensheads.models.pretrained import explained, load_pretrained, official_name, placement
 from lensheads.models.seam import require_bridge
 from lensheads.toys import storage
 
@@ -36,9 +36,11 @@ def load(
     def fetch(file: str) -> Path:
         if folder.is_dir():
             return folder / file
-        with explained(name):
-            return Path(hf_hub_download(name, file, revision=revision))
+        with explained(str(name)):
+            return Path(hf_hub_download(str(name), file, revision=revision))
 
+    if name not in _BUNDLED and not folder.exists():
+        name = official_name(name)
     if name in _BUNDLED and not (folder / storage.RECORD).exists():
         toy = _BUNDLED[name]()
     elif (folder / storage.RECORD).exists():

@@ -87,7 +87,7 @@ class Retriever:
 
     def evaluate(self, questions: Sequence[Question], *, progress: bool = True) -> Rankings:
         """Rank each question's documents, with recall and nDCG where gold documents are given."""
-        rows, order = [], sorted(range(len(questions)), key=lambda i: questions[i].documents)
+        rows, order = [], sorted(range(len(questions)), key=lambda i: list(questions[i].documents))
         size = sum(len(document) for asked in questions for document in asked.documents) // 4
         with progress_bar("Ranking", len(questions), size, shown=progress) as bar:
             for number in order:

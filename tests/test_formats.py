@@ -57,7 +57,8 @@ def test_tables_as_people_save_them(tmp_path, text):
 
 
 def test_json(tmp_path):
-    line = '{"Context": "It costs 1.50 now.", "fact": [9, 13], "question": "Cost?", "answer": 1.50, "id": 7}'
+    line = '{"Context": "It costs 1.50 now.", "fact": [9, 13], "question": "Cost?", '
+    line += '"answer": 1.50, "id": 7}'
     expected = [lh.Item("It costs 1.50 now.", (9, 13), "Cost?", "1.50", id="7")] * 2
     assert lh.read_items(saved(tmp_path, "a.jsonl", f"\ufeff{line}\r\n\r\n{line}\n")) == expected
     assert lh.read_items(saved(tmp_path, "a.json", f"[{line},\n{line}]")) == expected
@@ -218,3 +219,21 @@ def test_all_heads_need_a_model(llama, tmp_path):
 def test_bad_scores(tmp_path, text):
     with pytest.raises(lh.LensheadsError, match=r"scores\.txt"):
         lh.read_scores(saved(tmp_path, "scores.txt", text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "source,a,b\na,2,1\nb,5,3",
+        "My map;;\n\nsource;a;b;\na;2;1;\nb;5;3;",
+        "s, a, b\na, 2, 1\nb, 5, 3",
+    ],
+)
+def test_maps_as_people_save_them(tmp_path, text):
+    assert lh.read_map(saved(tmp_path, "map.csv", text)).margins.tolist() == [1, -2]
+    with pytest.raises(lh.LensheadsError, match=r"map\.csv"):
+        lh.read_map(saved(tmp_path, "map.csv", text + "\nTotal,7,4"))
+
+
+def test_a_fact_is_found_across_other_white_space():
+    assert lh.Item("So. It is\u00a0half\na minute.", "is half a", "Q?").spans == [(7, 16)]

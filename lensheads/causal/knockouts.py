@@ -36,7 +36,8 @@ def knockout(
 ) -> Curves:
     """Accuracy and answer log-probability on held-out `items`, for each ranking and each k.
 
-    rankings: a Result, one HeadScores, or {name: HeadScores or a list of heads, best first}.
+    rankings: a Result, one HeadScores, or {name: ranking}, where a ranking is HeadScores, a
+        [layer, head] tensor, or a list of heads, best first.
     ks: how many heads to remove; by default 0, 1, 2, 4, ... up to 32 or half of all heads.
     controls: also remove random heads from the same layers, with `seeds` seeds, and measure the
         loss on plain text and the recall of facts that need no context.
@@ -113,6 +114,8 @@ def _tops(
         raise LensheadsError("Give rankings as a result, scores, or {name: scores or heads}.")
     tops, notes, ranked_on = {}, [], set[str]()
     for name, ranking in rankings.items():
+        if isinstance(ranking, Tensor) and ranking.is_floating_point() and ranking.ndim == 2:
+            ranking = HeadScores(name, ranking.detach().float().cpu()[None])
         if isinstance(ranking, HeadScores):
             ranked_on |= {trial.needle for trial in ranking.trials}
             ranking = ranking.fitted(seam.shape).top(most)

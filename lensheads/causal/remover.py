@@ -72,8 +72,8 @@ class Remover:
     def hooks(self, sets: Sequence[Sequence[Head]], where: Where) -> list[Hook]:
         """Hooks that remove `sets[i]` from row i of a batch. A single set goes for every row."""
         gone = torch.zeros(len(sets), *self.seam.shape, dtype=torch.bool)
-        for row, heads in enumerate(sets):
-            gone[row, [head.layer for head in heads], [head.head for head in heads]] = True
+        places = [(row, *head) for row, heads in enumerate(sets) for head in heads]
+        gone[torch.tensor(places, dtype=torch.long).view(-1, 3).unbind(1)] = True
 
         def replace(layer: int, heads: Heads) -> Heads:
             hit = where(heads)[:, :, None] & gone[:, None, layer].to(heads.device)

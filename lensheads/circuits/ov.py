@@ -78,7 +78,7 @@ def ov_map(
 def top_tokens(
     model: Any, layer: int, head: int, *, sources: Any = None, k: int = 5, state: str | None = None
 ) -> pd.DataFrame:
-    """For each source, the k tokens of the whole vocabulary that the head promotes and suppresses most."""
+    """Each source's k most promoted and most suppressed tokens, in the whole vocabulary."""
     seam = open_model(model)
     as_heads([(layer, head)], seam.shape, seam.layers)
     vocabulary = Vocabulary(seam)

@@ -13,7 +13,8 @@ from lensheads.errors import ModelError
 
 NOTES = (
     "The service restarts every Sunday. Old sessions are purged nightly. Uploads are scanned on "
-    "arrival. {fact} Failed jobs are queued again. Reports go out by email. Keys are kept in the vault."
+    "arrival. {fact} Failed jobs are queued again. Reports go out by email. "
+    "Keys are kept in the vault."
 )
 FACTS = {"inferred": "The timeout is half a minute.", "copied": "The timeout is 30 seconds."}
 QUESTION = "What is the timeout in seconds? Reply with a single number."

@@ -143,9 +143,7 @@ def _summarise(result: Any, out: Path) -> None:
             figures += _sweep_figures(part, title) if "depth" in trials else []
         c.say("\n" + repr(part).split("\n")[0] + ".")
     if figures:
-        c.say(
-            f"Accuracy by length and depth, intervals and settling: {save_page(figures, out / 'sweep.html')}"
-        )
+        c.say(f"Plots: {save_page(figures, out / 'sweep.html')}")
     c.say(f"Scores: {out / 'scores.csv'}\nExplorer: {out / 'report.html'}")
     if failed := result.dropped.get(OUT_OF_MEMORY):
         raise LensheadsError(

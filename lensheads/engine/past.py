@@ -96,7 +96,7 @@ class Past:
         self.lengths, self.width = [length], length
 
     def inputs(self, tails: Sequence[Sequence[int]]) -> tuple[Int[Tensor, "batch new"], Any]:
-        """The next tokens, padded on the right where no query can see it, and the model's options."""
+        """The next tokens, padded on the right, where no query looks; and the model's options."""
         device, size = self.seam.device, max(map(len, tails))
         tokens = torch.tensor([[*tail, *[0] * (size - len(tail))] for tail in tails], device=device)
         if self.cache is None:

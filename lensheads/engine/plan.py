@@ -25,16 +25,17 @@ def plan(seam: Seam, jobs: Sequence[Job]) -> list[list[int]]:
     alone = seam.hybrid or seam.hooked or seam.rope_switch is not None
     short = [i for i, job in enumerate(jobs) if job.start <= budget.short and not alone]
     batches: list[list[int]] = []
-    longest = 0
+    longest = held = 0
     for i in sorted(short, key=lambda i: (jobs[i].start, jobs[i].length)):
         longest = max(longest, jobs[i].length)
         batch = batches[-1] if batches else []
-        spare = len(batch) * jobs[i].start - sum(jobs[j].start for j in batch)
+        spare = len(batch) * jobs[i].start - held
         if batch and (len(batch) + 1) * longest <= budget.batch and spare <= budget.short:
             batch.append(i)
+            held += jobs[i].start
         else:
             batches.append([i])
-            longest = jobs[i].length
+            longest, held = jobs[i].length, jobs[i].start
     rest = sorted(set(range(len(jobs))).difference(short), key=lambda i: (jobs[i].key, i))
     return batches + [[i] for i in rest]
 

@@ -11,7 +11,7 @@ import yaml
 
 from lensheads import files
 from lensheads.errors import FileError, LensheadsError, check_choice, check_count
-from lensheads.formats.records import located
+from lensheads.formats.records import cells_of, located, numbers_of
 from lensheads.results.head import Head, as_head
 from lensheads.results.result import read_result
 from lensheads.results.scores import HeadScores
@@ -89,7 +89,7 @@ def _from_json(name: str, content: Any) -> HeadScores:
 def _from_yaml(name: str, text: str, shape: tuple[int, int] | None) -> HeadScores:
     """A list with no scores: the first of n heads gets n, and the last gets 1."""
     try:
-        listed = yaml.safe_load(text)["attn_head_set"]
+        listed = dict(yaml.safe_load(text) or {})["attn_head_set"]
     except yaml.YAMLError as error:
         raise LensheadsError(f"Not valid YAML: {' '.join(str(error).split())}") from None
     if listed == "full_heads":
@@ -118,18 +118,7 @@ def _from_lists(name: str, lists: dict[str, Any], **about: Any) -> HeadScores:
 
 
 def _from_table(name: str, text: str) -> HeadScores:
-    separator = next((s for s in "\t;," if s in text), None)
-    rows: list[list[float]] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        if cells := line.rstrip(" \t;,"):
-            try:
-                rows.append(list(map(float, cells.split(separator))))
-            except ValueError as error:
-                raise LensheadsError(f"Line {number} must hold only numbers: {error}.") from None
-            if len(rows[-1]) != len(rows[0]):
-                raise LensheadsError(
-                    f"Line {number} has {len(rows[-1])} numbers, not {len(rows[0])}."
-                )
+    rows = numbers_of(cells_of(text))
     if not rows or not all(0 <= value < 2 for row in rows for value in row):
         raise LensheadsError("Expected DuoAttention's table: layers by groups, from 0 to 1.")
     return HeadScores(name, torch.tensor([rows]), n_groups=len(rows[0]), grouped=True)

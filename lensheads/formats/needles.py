@@ -31,7 +31,7 @@ class _NoLiMa(BaseModel):
 
 
 def read_needles(path: files.PathLike, *, seed: int = 0) -> list[Needle]:
-    """Read needles. A NoLiMa set gives one for each test and kind of question; `seed` picks names."""
+    """A NoLiMa set gives a needle for each test and kind of question; `seed` picks its names."""
 
     def build(record: Record) -> list[Needle]:
         if "tests" in record or "questions" in record:
@@ -44,7 +44,7 @@ def read_needles(path: files.PathLike, *, seed: int = 0) -> list[Needle]:
 
 
 def read_haystack(path: files.PathLike) -> str | list[str]:
-    """A text file, a folder of .txt files, or Wu's folders `part1/`, `part2/`…, one for each needle."""
+    """A text file, a folder of .txt files, or Wu's `part1/`, `part2/`…, one for each needle."""
     folder = Path(path).expanduser()
     if not folder.is_dir():
         return files.read_text(folder)

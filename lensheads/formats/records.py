@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ Record = dict[str, Any]
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 30  # the header must come within these
+_NUMBER = re.compile(r"[-+.\deE\s]+")
 _SPACE = re.compile(r"\s*")
 
 
@@ -51,7 +53,7 @@ def read_records(
         with located(f"{path}, {where}"):
             record: Record = {}
             for name, value in pairs:
-                blank = value is None or (isinstance(value, str) and not value.strip())
+                blank = value is None or value != value or not str(value).strip()  # or pandas's NaN
                 if not blank and name.strip() and record.setdefault(field(name), value) != value:
                     raise LensheadsError(f"The field {field(name)!r} is given twice.")
             built += build(record) if record else []
@@ -100,6 +102,31 @@ def located(where: str) -> Iterator[None]:
         raise FileError(f"{where}: {error}") from None
 
 
+def cells_of(text: str) -> list[tuple[int, list[str]]]:
+    """A matrix's numbered lines, less empty ones and any title of one cell above it."""
+    last = text.strip().rpartition("\n")[2]
+    reader = csv.reader(io.StringIO(text), delimiter=next((s for s in "\t;," if s in last), " "))
+    lines = [(reader.line_num, row) for row in reader if "".join(row).strip()]
+    for _, row in lines:
+        while not row[-1]:
+            row.pop()
+    first = next((i for i, (_, row) in enumerate(lines) if len(row) > 1), 0)
+    numeric = any(_NUMBER.fullmatch(row[0]) for _, row in lines[:first])  # so not a title
+    return lines if numeric else lines[first:]
+
+
+def numbers_of(lines: Sequence[tuple[int, list[str]]]) -> list[list[float]]:
+    rows: list[list[float]] = []
+    for line, cells in lines:
+        try:
+            rows.append(list(map(float, cells)))
+        except ValueError as error:
+            raise LensheadsError(f"Line {line} must hold only numbers: {error}.") from None
+        if len(cells) != len(rows[0]) or not all(map(math.isfinite, rows[-1])):
+            raise LensheadsError(f"Line {line} must hold {len(rows[0])} finite numbers.")
+    return rows
+
+
 def _json(path: files.PathLike, text: str) -> Iterator[tuple[str, Any]]:
     decoder, end, line = json.JSONDecoder(parse_int=Number, parse_float=Number), 0, 1
     while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
@@ -136,7 +163,7 @@ def _table(
     )
     if lacking(best):
         raise FileError(
-            f"{path}, line {header_line}: the header has no column {', '.join(map(repr, lacking(best)))}. "
+            f"{path}, line {header_line}: the header has no column {lacking(best)[0]!r}. "
             f"It needs: {', '.join(required)}."
         )
     stream.seek(0)

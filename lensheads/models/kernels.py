@@ -1,7 +1,7 @@
 """Two faster routes to the same float32 arithmetic, on x86 processors.
 
-- PyTorch sends linear layers to MKL, which runs at half speed on AMD processors. oneDNN ships in the
-  same build, and uses the full vector width.
+- PyTorch sends linear layers to MKL, which runs at half speed on AMD processors. oneDNN ships in
+  the same build, and uses the full vector width.
 - A prefill that continues a cache gets an explicit mask, so attention computes the masked half too.
   The cached keys need no mask and the new ones are plainly causal, so the two parts run apart.
 """

@@ -29,9 +29,8 @@ class Norm:
         else:
             gain, bias = getattr(inner, "weight", None), getattr(inner, "bias", None)
             centred = not module.uses_rms_norm
-            offset = getattr(module, "uses_weight_offset", None)  # Gemma's gain is 1 + weight
-            if offset is None:
-                offset = getattr(module.config, "rmsnorm_uses_offset", False)
+            everywhere = getattr(module.config, "rmsnorm_uses_offset", False)
+            offset = getattr(module, "uses_weight_offset", everywhere)  # Gemma's gain is 1 + weight
         return cls(
             module,
             gain=1.0 if gain is None else gain.detach().float() + offset,

@@ -2,7 +2,8 @@
 
     write = multiplier · post_norm((gate · z) W_O)
 
-Most families have only W_O. Qwen3.5 has the gate, Gemma and OLMo 2 the norm, Granite the multiplier.
+Most families have only W_O. Qwen3.5 has the gate, Gemma and OLMo 2 the norm, and Granite the
+multiplier.
 """
 
 from dataclasses import dataclass, replace

@@ -31,6 +31,13 @@ def placement(device: Any, dtype: Any, *, large: bool) -> tuple[torch.device, to
     return device, _DTYPES[name]
 
 
+def official_name(name: str) -> str:
+    """The hub's name for one of TransformerLens's short names, such as "gpt2-small"."""
+    from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
+
+    return resolve_model_alias(name) or name
+
+
 def load_pretrained(
     name: str, *, device: Any, dtype: Any, device_map: Any, revision: str | None
 ) -> Any:
@@ -77,7 +84,7 @@ def wrap(name: str, model: Any, tokenizer: Any) -> Any:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Hide the bar that transformers draws over weights that load in a blink. Downloads keep theirs."""
+    """Hide transformers' bar over weights that load in a blink. Downloads keep theirs."""
     from transformers.utils import logging
 
     def delayed(factory: Any, args: Any, kwargs: Any) -> Any:

@@ -245,7 +245,7 @@ class Seam:
         depth: int | None = None,
         **inputs: Any,
     ) -> Float[Tensor, "batch step vocab"] | None:
-        """Run the hooked model: its first `depth` layers, or all, with logits at a few positions."""
+        """Run the model's first `depth` layers; or all, for the logits at a few positions."""
         if logits_at is None:
             self.model(tokens, stop_at_layer=depth or self.n_layers, **inputs)
             return None

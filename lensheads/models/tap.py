@@ -1,4 +1,4 @@
-"""Hook functions that gather what each attention layer read and wrote, and check that it adds up."""
+"""Hooks that gather what each attention layer read and wrote, and check that it adds up."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -43,7 +43,11 @@ def logit_maps(panels: Sequence[Any], title: str) -> go.Figure:
         at = {"row": index // columns + 1, "col": index % columns + 1}
         scale = {"zmin": -reach, "zmax": reach, "colorscale": DIVERGING, "showscale": index == 0}
         figure.add_trace(heatmap(panel.values, "logit", "%{y} → %{x}", **scale), **at)
-        marks = {"y": list(range(len(panel.rows))), "mode": "markers", "hoverinfo": "skip"}
+        marks: dict[str, Any] = {
+            "y": list(range(len(panel.rows))),
+            "mode": "markers",
+            "hoverinfo": "skip",
+        }
         marks["showlegend"] = index == 0
         if panel.has_diagonal:
             box = {"symbol": "square-open", "color": "black", "size": max(2, cell * 0.72)}

@@ -94,9 +94,10 @@ def intervals(frame: pd.DataFrame, scores: Any) -> go.Figure:
 
 def settling(frame: pd.DataFrame, title: str) -> go.Figure:
     line = go.Scatter(x=frame.trials, y=frame.found, line_color=BLUE, showlegend=False)
+    ticks = [n * 10**power for power in range(6) for n in (1, 2, 5)]
     figure = go.Figure([band(frame.trials, frame.low, frame.high, BLUE), line])
     figure.update_xaxes(
-        title="trials (band: least to most, over 20 orders)", type="log", dtick="D2"
+        title="trials (band: least to most, over 20 orders)", type="log", tickvals=ticks
     )
     figure.update_yaxes(title="share found", range=[0, 1.03], tickformat=".0%")
     figure.add_hline(1, line={"color": GREY, "dash": "dot", "width": 1})

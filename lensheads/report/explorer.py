@@ -11,8 +11,8 @@ DETECTORS = {
     "wu": "How often the head looks hardest at the very token being written, inside the fact.",
     "qrhead": "How much more attention the fact gets from the question than from “N/A”.",
     "locos": "How much more the head pushes toward the answer from the fact than from elsewhere.",
-    "attention": "How much more attention the fact gets than the rest, while the answer is written.",
-    "effect": "How much of the answer’s log-odds comes from this head’s reading of the fact, by any path.",
+    "attention": "How much more attention the fact gets than the rest, at the answer step.",
+    "effect": "How much the answer’s log-odds owe to this head’s reading of the fact.",
 }
 MEANINGS = {
     "question": "Where the head looks while it reads the question.",

@@ -40,5 +40,5 @@ class Page:
 
 
 def packed(values: Tensor) -> str:
-    """float32 in base64: exact, and half the size of JSON numbers. `unpack` in common.js reads it."""
+    """float32 in base64, which is exact and compact. `unpack` in common.js reads it."""
     return base64.b64encode(values.contiguous().numpy().astype("<f4").tobytes()).decode()

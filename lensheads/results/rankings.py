@@ -11,7 +11,7 @@ from lensheads.text import counted
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Rankings:
-    """One row for each question and document: its `rank` from 1, `score`, and whether it is `gold`."""
+    """A row for each question and document: its `rank` from 1, `score`, and if it is `gold`."""
 
     frame: pd.DataFrame
 

@@ -64,7 +64,7 @@ class Trace:
     def to_frame(self) -> pd.DataFrame:
         """One row for each head and token."""
         positions = np.arange(len(self.tokens))
-        labels = {
+        labels: dict[str, Any] = {
             "position": positions,
             "token": np.array(self.tokens, dtype=object),
             "sentence": self.sentences,
@@ -77,7 +77,7 @@ class Trace:
         )
 
     def by_sentence(self) -> pd.DataFrame:
-        """Sums over each sentence. Its write is the push it would deliver with all the attention."""
+        """Sums over each sentence. Its write is its push for each unit of attention."""
         how = dict.fromkeys(self.views, "sum")
         groups = self.to_frame().groupby(["head", "sentence"], sort=False)
         sums = groups.agg({"token": "".join, "fact": "any"} | how)

@@ -31,7 +31,8 @@ class Journal:
 
     def check_usable(self) -> Any:
         """The settings of the run in the folder, if any. A folder with other files is refused."""
-        for record in (self._run, self.folder / store.RECORD):
+        begun = any(self._parts.glob("*.safetensors"))  # a run that saved nothing holds no claim
+        for record in [self._run] * begun + [self.folder / store.RECORD]:
             if record.exists():
                 with files.reading(record):
                     return dict(files.read_json(record)["settings"])

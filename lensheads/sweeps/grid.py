@@ -58,8 +58,10 @@ def needle_grid(
         raise LensheadsError(
             f"Give one haystack as text, or one for each of {len(needles)} needles."
         )
+    most = 100 * max(lengths)  # characters, far more than any trial can use
     stacks = {
-        text: _Haystack(frame, _sentences(text, split, seed), max(lengths)) for text in set(texts)
+        text: _Haystack(frame, _sentences(text and text[:most], split, seed), max(lengths))
+        for text in set(texts)
     }
 
     items, named = [], Counter(needle.id for needle in needles)

@@ -19,7 +19,7 @@ RIVALS = 2
 def builtin_needles(
     kind: str = "both", *, count: int = 20, split: str = "detection", seed: int = 0
 ) -> list[Needle]:
-    """Needles with two rivals each. The "detection" and "held-out" splits share no subject or value.
+    """Needles with two rivals each. A task's "detection" and "held-out" splits share nothing.
 
     `kind` is "literal", "inferred" (the answer is not in the context), "both", or one task's name.
     """
