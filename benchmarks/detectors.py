@@ -17,8 +17,8 @@ KS = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32]
 DETECTORS = ["wu", "qrhead", "locos", "effect"]
 
 
-def items(task, split, count):
-    needles = lh.builtin_needles(task, count=count, split=split)
+def items(task, split, count, seeds=(0,)):
+    needles = [n for s in seeds for n in lh.builtin_needles(task, count=count, split=split, seed=s)]
     return [
         lh.needle_grid(model, [needle], lengths=150, depths=[i % 5 / 4], split=split, seed=i)[0]
         for i, needle in enumerate(needles)
@@ -30,7 +30,7 @@ def compare(task):
     name, sure = task.rstrip("!"), task.endswith("!")
     result = lh.score(model, items(name, "detection", 24), detectors=DETECTORS, progress=False)
     remover = Remover(seam, "mean", "after-context")
-    cases = cases_of(seam, items(name, "held-out", 160 if sure else 100), None)
+    cases = cases_of(seam, items(name, "held-out", *((160, (0, 1)) if sure else (100,))), None)
     if sure:
         [right] = remover.test(cases, [[]], int)[0]
         cases = [case for case, kept in zip(cases, right, strict=True) if kept][:100]

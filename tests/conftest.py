@@ -6,9 +6,13 @@ import families
 import pytest
 import torch
 from hypothesis import settings
+from jaxtyping import install_import_hook
 
-import lensheads as lh
-from lensheads.models.seam import has_bridge
+# Every annotation in the package, shapes included, is checked while the tests run.
+install_import_hook("lensheads", "beartype.beartype")
+
+import lensheads as lh  # noqa: E402
+from lensheads.models.seam import has_bridge  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")

@@ -3,32 +3,11 @@
 import families
 import pytest
 import torch
-from samples import ITEM, assert_close, items
+from samples import ITEM, assert_close, everything
 
 import lensheads as lh
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-def everything(model):
-    many, heads = items(4) + items(2, filler=12), [(1, 0), (1, 3)]
-    result = lh.score(model, many, detectors=["qrhead", "locos", "attention"], own_answers=True)
-    prompt = lh.Prompt.build(model, ITEM)
-    cached = lh.score_cache(model, prompt, model.run_with_cache(prompt.tokens)[1], final_norm=True)
-    curves = lh.knockout(model, many[:2], {"mine": heads}, ks=[0, 2])
-    return [
-        *(scores.per_item for scores in result.values()),
-        lh.score(model, ITEM, protocol="authors")["locos"].values,
-        cached["locos"].values,
-        lh.trace(model, ITEM, heads, effect=True)["push"],
-        curves.logprob["mine"] + curves.text_loss["mine"],
-        lh.ablate(model, ITEM, heads, mode="query-mean", scope="everywhere").logprobs,
-        lh.force(model, "Some text", {(1, 0): 2}).logits,
-        lh.attribute(model, ["Some text", "More"], "a", against="b").per_input,
-        lh.ov_map(model, 1, 2, sources="digits").token_only.values,
-        lh.copy_scores(model, "digits", k=260).values,
-        [score for _, score in sorted(lh.Retriever(model, heads).rank("Who?", ["A b.", "C d."]))],
-    ]
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
