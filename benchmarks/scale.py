@@ -46,7 +46,11 @@ def fresh():
 
 CASES = {
     "score, items": ((200, 2000), many, lambda x: lh.score(model, x, **quiet)),
-    "score with out=, items": ((200, 2000), many, lambda x: lh.score(model, x, out=fresh(), **quiet)),
+    "score with out=, items": (
+        (200, 2000),
+        many,
+        lambda x: lh.score(model, x, out=fresh(), **quiet),
+    ),
     "score generated, items": (
         (20, 200),
         lambda n: [replace(item, answer=chr(97 + i % 26)) for i, item in enumerate(many(n))],
@@ -78,7 +82,11 @@ CASES = {
         lh.read_items,
     ),
     "save 80 × 64, items": ((200, 2000), large_result, lambda x: x.save(fresh())),
-    "read_result 80 × 64, items": ((200, 2000), lambda n: large_result(n).save(fresh()), lh.read_result),
+    "read_result 80 × 64, items": (
+        (200, 2000),
+        lambda n: large_result(n).save(fresh()),
+        lh.read_result,
+    ),
     "stability and settling 80 × 64, items": (
         (200, 2000),
         lambda n: large_result(n)["locos"],

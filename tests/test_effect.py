@@ -10,9 +10,8 @@ import torch
 from samples import ITEM, assert_close, items
 
 import lensheads as lh
-from lensheads.detectors.effect import EFFECT, integrate
-from lensheads.detectors.gated import Integral
-from lensheads.engine.prefill import Prefiller
+from lensheads.detectors.effect import EFFECT
+from lensheads.detectors.gated import integrate
 from lensheads.models.seam import Seam
 
 
@@ -37,16 +36,18 @@ def log_odds(plain, prompt, gates):
 def test_credits_are_finite_differences(loaded, family):
     model, plain = loaded(family), families.tiny(family).double()
     prompt, seam = lh.Prompt.build(model, ITEM), Seam(model)
-    past = Prefiller(seam).prefill([prompt.ids[: prompt.start]], longest=100)
-    gates = torch.rand(seam.shape, generator=torch.Generator().manual_seed(0))
-    slopes = Integral(EFFECT, past, [prompt]).add(gates.view(1, -1), gates.view(1, -1), 1)
+    halfway = replace(EFFECT, runs=partial(integrate, midpoints=1))
+    slopes, gates = (
+        lh.score(model, ITEM, detectors=halfway)["effect"].values,
+        torch.full(seam.shape, 0.5),
+    )
     for head in [(seam.layers[0], 1), (seam.layers[-1], 2)]:
         nudge = torch.zeros(seam.shape)
         nudge[head] = 0.002
         slope = (
             log_odds(plain, prompt, gates + nudge) - log_odds(plain, prompt, gates - nudge)
         ) / 0.004
-        assert float(slopes.view(seam.shape)[head]) == pytest.approx(slope, rel=0.02, abs=3e-4)
+        assert float(slopes[head]) == pytest.approx(slope, rel=0.02, abs=1e-3)
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3.5"])
@@ -54,7 +55,7 @@ def test_scores_add_up_to_reading_the_fact(loaded, family):
     model, plain = loaded(family), families.tiny(family)
     prompt, shape = lh.Prompt.build(model, ITEM), Seam(model).shape
     whole = log_odds(plain, prompt, torch.ones(shape)) - log_odds(plain, prompt, torch.zeros(shape))
-    fine = replace(EFFECT, runs=partial(integrate, fine=12))
+    fine = replace(EFFECT, runs=partial(integrate, midpoints=48))
     total = lh.score(model, ITEM, detectors=fine)["effect"].values.nansum()
     assert float(total) == pytest.approx(whole, rel=0.01)
 

@@ -1,4 +1,4 @@
-"""Probes in which a gate scales what each head reads from the fact, and their gradients.
+"""Probes in which a gate scales what the heads read from the fact, and their gradients.
 
     z_t → z_t − (1 − gate) · Σ_{j in F} α_tj v_j        for every t after the context
 
@@ -21,47 +21,35 @@ from lensheads.engine.probe import Probe, padded
 from lensheads.models.tap import LayerView, Tap
 from lensheads.prompt import Prompt
 
-Gates = Float[Tensor, "item head"]  # all layers' heads, in order
 Detail = dict[int, Tensor]  # for each traced row, [layer, head, source]
 
 
-class Integral:
-    """A credit, integrated over straight legs between settings of the gates."""
+def integrate(
+    detector: Detector,
+    past: Past,
+    prompts: Sequence[Prompt],
+    traced: Sequence[int],
+    *,
+    midpoints: int,
+) -> tuple[Terms, Detail]:
+    """A credit, averaged over gates from 0 to 1. Each prompt and gate is one row of a batch."""
+    terms = torch.zeros(2, len(prompts), *past.seam.shape)
+    detail: Detail = {row: torch.zeros(()) for row in traced}
+    answered = [row for row, prompt in enumerate(prompts) if prompt.answer]
+    points = list(product(answered, ((n + 0.5) / midpoints for n in range(midpoints))))
+    # A backward pass keeps every layer's activations, so its batches are smaller.
+    longest = max(len(prompt.ids) for prompt in prompts)
+    size = max(1, Budget.of(past.seam).rows(past.width, longest) // 2)
 
-    def __init__(
-        self,
-        detector: Detector,
-        past: Past,
-        prompts: Sequence[Prompt],
-        traced: Sequence[int] = (),
-        weight: float = 1.0,
-    ) -> None:
-        self.detector, self.past, self.prompts, self.weight = detector, past, prompts, weight
-        self.terms: Terms = torch.zeros(2, len(prompts), *past.seam.shape)
-        self.detail: Detail = {row: torch.zeros(()) for row in traced}
-        # A backward pass keeps every layer's activations, so its batches are smaller.
-        longest = max(len(prompt.ids) for prompt in prompts)
-        self._size = max(1, Budget.of(past.seam).rows(past.width, longest) // 2)
-
-    def add(self, start: Gates, end: Gates, midpoints: int) -> Gates:
-        """Add one leg, and return each head's mean slope on it."""
-        shape = -1, *self.past.seam.shape
-        start, width = start.view(shape), (start - end).view(shape)
-        slopes = torch.zeros_like(self.terms[0])
-        answered = [row for row, prompt in enumerate(self.prompts) if prompt.answer]
-        points = list(product(answered, ((n + 0.5) / midpoints for n in range(midpoints))))
-        for first in range(0, len(points), self._size):
-            rows, shares = map(list, zip(*points[first : first + self._size], strict=True))
-            gates = start[rows] - torch.tensor(shares).view(-1, 1, 1) * width[rows]
-            detailed = [i for i, row in enumerate(rows) if row in self.detail]
-            batch = [self.prompts[row] for row in rows]
-            tally = _gated_run(self.detector, self.past.fork(rows), batch, gates, detailed)
-            slopes.index_add_(0, torch.tensor(rows), tally.terms(self.detector)[0] / midpoints)
-            for i in detailed:
-                step = self.weight * width[rows[i], :, :, None] / midpoints
-                self.detail[rows[i]] = self.detail[rows[i]] + step * tally.detail(self.detector, i)
-        self.terms[0] += self.weight * width * slopes
-        return slopes.flatten(1)
+    for first in range(0, len(points), size):
+        rows, gates = map(list, zip(*points[first : first + size], strict=True))
+        detailed = [i for i, row in enumerate(rows) if row in traced]
+        batch = [prompts[row] for row in rows]
+        tally = _gated_run(detector, past.fork(rows), batch, torch.tensor(gates), detailed)
+        terms.index_add_(1, torch.tensor(rows), tally.terms(detector) / midpoints)
+        for i in detailed:
+            detail[rows[i]] = detail[rows[i]] + tally.detail(detector, i) / midpoints
+    return terms, detail
 
 
 def log_odds(
@@ -78,7 +66,7 @@ def _gated_run(
     detector: Detector,
     past: Past,
     prompts: Sequence[Prompt],
-    gates: Float[Tensor, "batch layer head"],
+    gates: Float[Tensor, " batch"],
     detailed: Sequence[int],
 ) -> Tally:
     seam, probe = past.seam, Probe(past, [prompt.ids[: prompt.answer[-1]] for prompt in prompts])
@@ -90,7 +78,7 @@ def _gated_run(
     def gate(view: LayerView, z: Tensor) -> Tensor:
         seen = view.among(fact)
         from_fact = view.outlet.gated(seen.read(seen.pattern * real[:, None, None].to(z.device)))
-        shut = after.to(z)[:, :, None, None] * (1 - gates[:, None, view.layer, :, None]).to(z)
+        shut = (after.to(z) * (1 - gates[:, None]).to(z))[:, :, None, None]
         views.append(view)
         nudges.append(torch.zeros_like(z, requires_grad=True))
         return z - shut * from_fact + nudges[-1]

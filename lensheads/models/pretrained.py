@@ -72,6 +72,8 @@ def wrap(name: str, model: Any, tokenizer: Any) -> Any:
 
     if any(weight.is_meta for weight in model.parameters()):
         raise ModelError(f"{name} was partly offloaded. Its weights must fit on the devices given.")
+    if getattr(model.config, "attn_logit_softcapping", None):  # fused attention would skip the cap
+        model.set_attn_implementation("eager")
     twin = make_twin(model.eval())
     bridge = TransformerBridge.boot_transformers(
         name, hf_model=model, tokenizer=tokenizer, dtype=model.dtype

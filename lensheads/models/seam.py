@@ -1,4 +1,4 @@
-"""One view of a TransformerBridge (4.x), a native toy, or a HookedTransformer (3.9).
+"""One view of a TransformerBridge (4.5+), a native toy, or a HookedTransformer (3.9).
 
 It assumes a causal decoder whose blocks add to a residual stream; `check.py` tests that.
 The three are told apart by what they have, since 4.x raises on the name `HookedTransformer`.
@@ -40,13 +40,13 @@ _SITES = {
 
 
 def has_bridge() -> bool:
-    return int(version("transformer-lens").split(".")[0]) >= 4
+    return tuple(map(int, version("transformer-lens").split(".")[:2])) >= (4, 5)
 
 
 def require_bridge(what: str) -> None:
     if not has_bridge():
         raise ModelError(
-            f"{what} needs TransformerLens 4, and {version('transformer-lens')} is installed. "
+            f"{what} needs TransformerLens 4.5 or later, and {version('transformer-lens')} is installed. "
             "Upgrade it, or pass your own HookedTransformer to the analysis functions."
         )
 
@@ -257,7 +257,8 @@ class Seam:
             return self.model(tokens, **inputs).to(self.device, torch.float32)
 
     def fastest(self) -> tuple[Callable[..., Tensor], bool]:
-        """Tokens to last logits, for a model that keeps a cache; and whether its twin does that."""
+        """Tokens to last logits, for a model that keeps a cache; and whether its attention is fused."""
         if (twin := twin_of(self.model)) is None:
             return lambda x, **inputs: self.model(x, logits_to_keep=1, **inputs)[:, -1], False
-        return lambda x, **inputs: twin(x, logits_to_keep=1, **inputs).logits[:, -1], True
+        fused = getattr(twin.config, "_attn_implementation", None) != "eager"
+        return lambda x, **inputs: twin(x, logits_to_keep=1, **inputs).logits[:, -1], fused
