@@ -1,4 +1,4 @@
-"""Every function at its usual size and at ten times that: python benchmarks/scale.py
+"""Every function at its usual size and at ten times that: python benchmarks/scale.py [UNIT ...]
 
 The model is tiny and random, so what shows is the library's own time and memory.
 """
@@ -19,7 +19,9 @@ from lensheads.results.trial import Trial
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from families import byte_tokenizer, tiny
 
-model = wrap("tiny", tiny("llama", max_position_embeddings=40_000), byte_tokenizer())
+llama = tiny("llama", max_position_embeddings=40_000)
+llama.set_attn_implementation("sdpa")  # as lh.load gives
+model = wrap("tiny", llama, byte_tokenizer())
 toy, heads, quiet = lh.toys.max_digit(), [(1, 0), (2, 1)], {"progress": False}
 scratch = tempfile.TemporaryDirectory()
 folder = Path(scratch.name)
@@ -53,7 +55,7 @@ CASES = {
     ),
     "score generated, items": (
         (20, 200),
-        lambda n: [replace(item, answer=chr(97 + i % 26)) for i, item in enumerate(many(n))],
+        lambda n: [replace(item, answer="&") for item in many(n)],  # which this model often writes
         lambda x: lh.score(model, x, answers="generated", **quiet),
     ),
     "ablate, items": ((200, 2000), many, lambda x: lh.ablate(model, x, heads, **quiet)),
@@ -101,6 +103,8 @@ CASES = {
 
 lh.score(model, many(2), out=fresh())  # imports and first-use checks
 for name, (sizes, make, call) in CASES.items():
+    if not name.endswith(tuple(sys.argv[1:]) or ""):
+        continue
     cells = []
     for size in sizes:
         given, start = make(size), time.perf_counter()

@@ -46,7 +46,7 @@ def has_bridge() -> bool:
 def require_bridge(what: str) -> None:
     if not has_bridge():
         raise ModelError(
-            f"{what} needs TransformerLens 4.5 or later, and {version('transformer-lens')} is installed. "
+            f"{what} needs TransformerLens 4.5 or later, not {version('transformer-lens')}. "
             "Upgrade it, or pass your own HookedTransformer to the analysis functions."
         )
 
@@ -257,7 +257,7 @@ class Seam:
             return self.model(tokens, **inputs).to(self.device, torch.float32)
 
     def fastest(self) -> tuple[Callable[..., Tensor], bool]:
-        """Tokens to last logits, for a model that keeps a cache; and whether its attention is fused."""
+        """Tokens to last logits, for a model with a cache; and whether its attention is fused."""
         if (twin := twin_of(self.model)) is None:
             return lambda x, **inputs: self.model(x, logits_to_keep=1, **inputs)[:, -1], False
         fused = getattr(twin.config, "_attn_implementation", None) != "eager"

@@ -15,9 +15,9 @@ from lensheads.plots.style import ABSENT, BLUE, GREY, RED, band, cell_axis, fini
 def heatmaps(panels: Sequence[Any], title: str = "Score of each head") -> go.Figure:
     """One layer-by-head map for each HeadScores, with a scale of its own."""
     layers, heads = panels[0].shape
-    panel_width = int(np.clip(heads * 18, 190, 480))
+    panel_width = int(np.clip(heads * 14, 130, 480))
     panel_height = int(np.clip(layers * 18, 90, 520))
-    columns = min(len(panels), 4 if panel_width < 220 else 2)
+    columns = min(len(panels), 4 if panel_width < 150 and panel_height > 300 else 2)
     columns = 3 if len(panels) in (5, 6) and columns == 4 else columns
     rows = -(-len(panels) // columns)
     width, height = columns * (panel_width + 130) + 40, rows * (panel_height + 100) + 40
