@@ -62,7 +62,7 @@ def heatmap(values: Any, unit: str, hover: str, **options: Any) -> go.Heatmap:
 def cell_axis(title: str, count: int, labels: Sequence[str] | None = None, **options: Any) -> Any:
     """An axis of `count` cells. Labels are thinned out when there are too many to read."""
     if labels is None:
-        step = next(s for s in (1, 2, 4, 8, 16, 32, count) if count / s <= 16)
+        step = next(s for s in (1, 2, 4, 8, 16, 32, count) if count / s <= 12)
     else:
         step = -(-count // 50)
     ticks = list(range(0, count, step))

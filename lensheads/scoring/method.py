@@ -58,7 +58,7 @@ class Method:
 
 
 def _is_own(detector: Detector) -> bool:
-    return not getattr(detector.credit, "__module__", "").startswith("lensheads.")
+    return not str(getattr(detector.credit, "__module__", "")).startswith("lensheads.")
 
 
 def _formula(detector: Detector) -> str:
