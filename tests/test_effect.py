@@ -23,7 +23,8 @@ def log_odds(plain, prompt, gates):
         run = naive.run(plain, prompt.ids)
         read = torch.stack([run.read(layer, head, prompt.fact) for head in range(4)], dim=1)
         read[: prompt.start] = 0
-        lost = ((1 - gates[layer, :, None]) * read).flatten(1)
+        share = run.attention[layer][:, :, prompt.fact].sum(dim=-1).T[..., None]
+        lost = ((1 - gates[layer, :, None]) * share * read).flatten(1)
         handles.append(projection.register_forward_pre_hook(lambda _, a, lost=lost: a[0] - lost))
     logprobs = plain(prompt.tokens).logits[0].double().log_softmax(-1)
     for handle in handles:
@@ -51,7 +52,7 @@ def test_credits_are_finite_differences(loaded, family):
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3.5"])
-def test_scores_add_up_to_reading_the_fact(loaded, family):
+def test_scores_add_up_to_closing_the_gate(loaded, family):
     model, plain = loaded(family), families.tiny(family)
     prompt, shape = lh.Prompt.build(model, ITEM), Seam(model).shape
     whole = log_odds(plain, prompt, torch.ones(shape)) - log_odds(plain, prompt, torch.zeros(shape))

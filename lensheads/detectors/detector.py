@@ -107,7 +107,7 @@ class Reading:
 
     @property
     def slope(self) -> Credit:
-        """v_j · ∂m/∂z, in the runs that `effect` makes."""
+        """a · v_j · ∂m/∂z, in the runs that `effect` makes. a is the attention on the fact."""
         if self._view.gradient is None:
             raise LensheadsError("This run has no gradients: only `effect` takes them.")
         return self._view.along(self._view.gradient)

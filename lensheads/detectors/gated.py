@@ -1,7 +1,8 @@
 """Probes in which a gate scales what the heads read from the fact, and their gradients.
 
-    z_t → z_t − (1 − gate) · Σ_{j in F} α_tj v_j        for every t after the context
+    z_t → z_t − (1 − gate) · a_t · Σ_{j in F} α_tj v_j        for every t after the context
 
+a_t = Σ_{j in F} α_tj is the share of the head's attention that is on the fact.
 The context's keys and values do not change, so every setting of the gates shares one prefill.
 """
 
@@ -10,6 +11,7 @@ from dataclasses import replace
 from itertools import product
 
 import torch
+from einops import reduce
 from jaxtyping import Float
 from torch import Tensor
 
@@ -77,11 +79,13 @@ def _gated_run(
 
     def gate(view: LayerView, z: Tensor) -> Tensor:
         seen = view.among(fact)
-        from_fact = view.outlet.gated(seen.read(seen.pattern * real[:, None, None].to(z.device)))
+        on_fact = seen.pattern * real[:, None, None].to(z.device)
+        from_fact = view.outlet.gated(seen.read(on_fact))
+        share = reduce(on_fact, "b head t j -> b t head 1", "sum").to(z)
         shut = (after.to(z) * (1 - gates[:, None]).to(z))[:, :, None, None]
         views.append(view)
-        nudges.append(torch.zeros_like(z, requires_grad=True))
-        return z - shut * from_fact + nudges[-1]
+        nudges.append(torch.zeros_like(z, requires_grad=True))  # its gradient is a_t · ∂m/∂z_t
+        return z + share * (nudges[-1] - shut * from_fact)
 
     steps = [STEPS["answer"](prompt) for prompt in prompts]
     with torch.enable_grad():
