@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 
 
 def save(figure, name):
-    print(lh.save_figure(figure, HERE / f"{name}.png", scale=1.5).name)
+    print(lh.save_figure(figure, HERE / f"{name}.png", scale=1.5, overwrite=True).name)
 
 
 def photograph(page, name, height):

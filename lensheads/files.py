@@ -28,7 +28,8 @@ def reading(path: PathLike) -> Iterator[None]:
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
     except UnicodeError as error:
-        raise FileError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+        advice = "Save it again as UTF-8, or from a spreadsheet as 'CSV UTF-8'."
+        raise FileError(f"{path} is not UTF-8 text. {advice}") from error
     except KeyError as error:
         raise FileError(f"{path} is damaged or of another format: it lacks {error}.") from error
     except (ValueError, TypeError, IndexError, AttributeError, SafetensorError) as error:
@@ -65,6 +66,17 @@ def write(path: PathLike, content: str | bytes) -> Path:
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error
     return target
+
+
+def write_new(path: PathLike, content: str | bytes, overwrite: bool) -> Path:
+    """Write a file that the user named. One with other content is replaced only if they say so."""
+    target, data = (
+        Path(path).expanduser(),
+        content.encode() if isinstance(content, str) else content,
+    )
+    if target.exists() and not overwrite and (target.is_dir() or target.read_bytes() != data):
+        raise FileError(f"{path} exists, and is left as it is. Choose another name, or overwrite.")
+    return write(path, data)
 
 
 def write_json(path: PathLike, content: Any) -> Path:

@@ -75,13 +75,14 @@ class Item:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Needle:
     """A fact to hide in a haystack. `rivals` are sentences of its form about other subjects."""
 
     fact: str
     question: str
     answer: Any = None
+    _: KW_ONLY
     answer_prefix: str | None = None
     rivals: Any = ()
     id: Any = None

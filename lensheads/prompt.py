@@ -155,7 +155,9 @@ class Prompt:
 
     @classmethod
     def build(cls, model: Any, item: Any, *, template: str | None = None) -> "Prompt":
-        return Frame.of(model, template).prompt(as_items([item])[0])
+        if len(items := as_items(item)) > 1:
+            raise LensheadsError(f"Give one item here, not {len(items):,}.")
+        return Frame.of(model, template).prompt(items[0])
 
     @property
     def tokens(self) -> Int[Tensor, "1 pos"]:

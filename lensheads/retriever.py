@@ -7,7 +7,7 @@ further question costs one short probe.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -23,7 +23,7 @@ from lensheads.engine.plan import progress_bar
 from lensheads.engine.prefill import Prefiller
 from lensheads.engine.probe import Probe
 from lensheads.errors import LensheadsError, check_count
-from lensheads.formats.questions import Question
+from lensheads.formats.questions import Question, as_documents
 from lensheads.items import MAX_CHARACTERS
 from lensheads.models.check import open_model
 from lensheads.models.tap import LayerView, Tap
@@ -68,26 +68,25 @@ class Retriever:
         self._saw_hooks = self._seam.hooked
         self._null: tuple[list[int], Tensor] | None = None
 
-    def rank(self, question: str, documents: Sequence[str]) -> list[tuple[int, float]]:
+    def rank(self, question: str, documents: Any) -> list[tuple[int, float]]:
         """(index, score) for every document, best first."""
-        documents = [] if isinstance(documents, str) else list(documents)
-        if not documents:
-            raise LensheadsError("Give a list of documents. rank_sentences takes a single text.")
-        for index, document in enumerate(documents):
-            if not isinstance(document, str) or not document.strip():
-                raise LensheadsError(f"Document {index} is empty, or is not text.")
-        return self._ranked(question, *numbered(documents))
+        return self._ranked(question, *numbered(as_documents(documents)))
 
-    def rank_sentences(self, question: str, context: str) -> list[tuple[str, float]]:
+    def rank_sentences(self, question: str, context: Any) -> list[tuple[str, float]]:
         """(sentence, score) for every sentence of the context, best first."""
-        if not (spans := bare_sentence_spans(context)):
-            raise LensheadsError("The context is empty.")
+        if not isinstance(context, str) or not (spans := bare_sentence_spans(context)):
+            raise LensheadsError("The context is empty, or is not text. rank takes a list.")
         ranked = self._ranked(question, context, spans)
         return [(context[slice(*spans[index])], score) for index, score in ranked]
 
-    def evaluate(self, questions: Sequence[Question], *, progress: bool = True) -> Rankings:
+    def evaluate(self, questions: Any, *, progress: bool = True) -> Rankings:
         """Rank each question's documents, with recall and nDCG where gold documents are given."""
-        rows, order = [], sorted(range(len(questions)), key=lambda i: list(questions[i].documents))
+        questions = list(questions) if isinstance(questions, Iterable) else [questions]
+        if not all(isinstance(asked, Question) for asked in questions):
+            raise LensheadsError(
+                "Expected lh.Question objects. lh.read_questions(path) gives them."
+            )
+        rows, order = [], sorted(range(len(questions)), key=lambda i: questions[i].documents)
         size = sum(len(document) for asked in questions for document in asked.documents) // 4
         with progress_bar("Ranking", len(questions), size, shown=progress) as bar:
             for number in order:

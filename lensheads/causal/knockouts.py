@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from lensheads.causal import controls as control
-from lensheads.causal.ablation import bar_for, calibrated
+from lensheads.causal.ablation import bar_for, calibrated, notes_on
 from lensheads.causal.cases import Case, cases_of
 from lensheads.errors import LensheadsError, check_count
 from lensheads.models.check import open_model
@@ -73,6 +73,7 @@ def knockout(
         return [{name: rows(curve) for name, curve in plan.items()} for plan in plans]
 
     main, random, intact = test("Removing heads", cases, chosen, drawn, {"": [[]]})
+    notes += notes_on(cases, remover, calibration, intact[""][0])
     text_loss, recall = {}, {}
     if controls and model.tokenizer is None:
         notes.append("This model reads no text, so there is no text loss or recall.")

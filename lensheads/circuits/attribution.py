@@ -68,7 +68,8 @@ def attribute(
         )
     targets = torch.tensor(ids).T
 
-    result = _split(seam, rows, targets, "logit of " + " minus ".join(names), progress)
+    label = f"{'mean ' if len(rows) > 1 else ''}logit of {' minus '.join(names)}"
+    result = _split(seam, rows, targets, label, progress)
     if baseline is None:
         return result
     return result.minus(_split(seam, for_each("baseline", cut(baseline)), targets, "", progress))

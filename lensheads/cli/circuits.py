@@ -97,7 +97,8 @@ def draw_circuits(
             verdicts = {str(m.head): m.verdict for m in best}
         frame = pd.DataFrame({"head": list(verdicts), "verdict": list(verdicts.values())})
         c.show(f"Does it copy? {len(verdicts)} of {len(maps)} heads of {seam.name}", frame)
-    c.say(f"\nMaps and margins: {circuits_page(seam.shape, maps, qks).save(out / 'report.html')}")
+    page = circuits_page(seam.shape, maps, qks).save(out / "report.html", overwrite=True)
+    c.say(f"\nMaps and margins: {page}")
 
 
 def _tokens(text: str | None) -> Any:

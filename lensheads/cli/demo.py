@@ -66,6 +66,6 @@ def _experiment(model: Any, items: list[Any], folder: Path, name: str) -> None:
     )
 
     result.save(folder / name, overwrite=True)
-    result.explore().save(folder / "report.html")
+    result.explore().save(folder / "report.html", overwrite=True)
     figures.append(versions[0]["locos"].plot(against=versions[0]["qrhead"]))
     save_page(figures, folder / "heatmaps.html")

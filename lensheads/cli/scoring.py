@@ -29,6 +29,8 @@ def score(
     result = run.score(run.load(model, device, dtype, device_map), read)
     if run.leads:
         _summarise(result, out)
+        if not detectors and read[0].answer is None:
+            c.say(f"Only qrhead ran: the other detectors need a field 'answer' in {items}.")
 
 
 def sweep(
@@ -70,7 +72,7 @@ def sweep(
     )
     if not run.leads:
         return
-    if not needles:
+    if not needles and not (out / "held-out.jsonl").exists():
         unseen = lh.builtin_needles(kind, count=count, split="held-out", seed=seed)
         shared |= {"lengths": min(sizes), "depths": [0.25, 0.75], "split": "held-out"}
         lh.write_items(lh.needle_grid(loaded, unseen, **shared), out / "held-out.jsonl")
@@ -80,7 +82,7 @@ def sweep(
 def report(folder: Annotated[Path, Argument(help="A result folder.")]) -> None:
     """Print a saved result, and rebuild its pages. No model is needed."""
     result = lh.read_result(folder)
-    result.explore().save(folder / "report.html")
+    result.explore().save(folder / "report.html", overwrite=True)
     _summarise(result, folder)
 
 

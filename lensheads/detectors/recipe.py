@@ -62,7 +62,10 @@ class Tally:
             view = view.among(self._fact)
         readings = {at: Reading(view, steps) for at, steps in self.steps.items()}
         for detector in self.detectors:
-            credit = _credit(detector, readings[detector.at])
+            # A user's credit may work in place, so it does not share its tensors.
+            shared = str(getattr(detector.credit, "__module__", "")).startswith("lensheads.")
+            reading = readings[detector.at] if shared else Reading(view, self.steps[detector.at])
+            credit = _credit(detector, reading)
             fact = self._fact.to(device)[:, None, None]
             on_fact = credit if self.fact_only else credit.take_along_dim(fact, dim=-1)
             self._sums[detector.name, "fact"][view.layer] = self._mean(detector, on_fact)
@@ -144,4 +147,4 @@ def _credit(detector: Detector, reading: Reading) -> Credit:
             f"The credit of {detector.name!r} must be [batch, head, step, source], "
             f"here {tuple(shape)}, but has shape {tuple(sizes)}."
         )
-    return credit.float().expand(shape)
+    return torch.as_tensor(credit).to(reading.attention).expand(shape)

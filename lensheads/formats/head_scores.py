@@ -10,7 +10,7 @@ import torch
 import yaml
 
 from lensheads import files
-from lensheads.errors import FileError, LensheadsError, check_choice, check_count
+from lensheads.errors import LensheadsError, check_choice, check_count
 from lensheads.formats.records import cells_of, located, numbers_of
 from lensheads.results.head import Head, as_head
 from lensheads.results.result import read_result
@@ -32,6 +32,8 @@ def read_scores(
     """
     file = Path(path).expanduser()
     shape = None if model is None else (model.cfg.n_layers, model.cfg.n_heads)
+    if file.name == "scores.csv" and file.with_name("result.json").exists():
+        file = file.parent  # the table only repeats the folder's result
     if file.is_dir():
         result = read_result(file)
         if detector is None and len(result) > 1:
@@ -63,21 +65,15 @@ def write_scores(
         raise LensheadsError("Give one detector's scores, such as result['wu'].")
     if scores.grouped and format != "duoattention":
         raise LensheadsError(f"The {format} format lists query heads, and these are groups.")
-    target = Path(path).expanduser()
-    if format == "qrhead" and target.suffix.lower() in _YAML:
+    if Path(path).suffix.lower() in _YAML:
+        if format != "qrhead":
+            raise LensheadsError(f"The {format} format is not YAML. Give the file another ending.")
         text = _to_yaml(scores, check_count("k", k, 1))
     elif format == "duoattention":
         text = _to_table(scores)
     else:
         text = json.dumps({"wu": _to_wu, "locos": _to_locos, "qrhead": _to_ranking}[format](scores))
-    text = text.rstrip("\n") + "\n"
-    if (
-        target.exists()
-        and not overwrite
-        and (target.is_dir() or target.read_bytes() != text.encode())
-    ):
-        raise FileError(f"{path} exists, and is left as it is. Choose another name.")
-    return files.write(target, text)
+    return files.write_new(path, text.rstrip("\n") + "\n", overwrite)
 
 
 def _from_json(name: str, content: Any) -> HeadScores:

@@ -3,15 +3,15 @@ and `group`. QRHead's questions are items too, whose fact is their gold document
 """
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from lensheads import files
 from lensheads.errors import LensheadsError
 from lensheads.files import PathLike
 from lensheads.formats.questions import question_of
 from lensheads.formats.records import Record, fact_of, need, read_records, texts
-from lensheads.items import Item
+from lensheads.items import Item, as_items
 from lensheads.text import numbered
 
 REQUIRED = ("context", "fact", "question")
@@ -34,10 +34,14 @@ def _items(record: Record) -> list[Item]:
     return [Item(fact=fact, **fields)]
 
 
-def write_items(items: Sequence[Item], path: PathLike) -> Path:
+def write_items(items: Any, path: PathLike, *, overwrite: bool = False) -> Path:
     """Write JSON Lines that `read_items` reads back."""
+    items = as_items(items)
+    if Path(path).suffix.lower() != ".jsonl":
+        raise LensheadsError(f"Items are written as JSON Lines, so {path} must end in .jsonl.")
     names = ("id", "group", "question", "answer", "answer_prefix", "context")
     records = (
         {name: getattr(item, name) for name in names} | {"fact": item.spans} for item in items
     )
-    return files.write(path, "".join(json.dumps(r, ensure_ascii=False) + "\n" for r in records))
+    text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    return files.write_new(path, text, overwrite)

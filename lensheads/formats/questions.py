@@ -1,11 +1,12 @@
 """Questions for the retriever, in QRHead's format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel, Field
 
-from lensheads.errors import LensheadsError
+from lensheads.errors import LensheadsError, check_count
 from lensheads.files import PathLike
 from lensheads.formats.records import Record, fact_of, need, read_records, texts
 from lensheads.items import Item
@@ -14,14 +15,34 @@ from lensheads.text import bare_sentence_spans
 
 @dataclass(frozen=True)
 class Question:
-    """`gold` are indices into `documents`."""
+    """`documents` is a list of texts, and `gold` holds indices into it, counting from 0."""
 
     question: str
-    documents: Sequence[str]
-    gold: Sequence[int] = ()
+    documents: Any
+    gold: Any = ()
     id: str | None = None
     document_ids: Sequence[str] = ()
     context: str | None = None  # if given, the documents are its sentences, ranked where they stand
+
+    def __post_init__(self) -> None:
+        documents = as_documents(self.documents)
+        many = isinstance(self.gold, Iterable) and not isinstance(self.gold, str)
+        last = len(documents) - 1
+        gold = [
+            check_count("A gold index", i, 0, last) for i in (self.gold if many else [self.gold])
+        ]
+        object.__setattr__(self, "documents", documents)
+        object.__setattr__(self, "gold", gold)
+
+
+def as_documents(documents: Any) -> list[str]:
+    many = isinstance(documents, Iterable) and not isinstance(documents, str | Mapping)
+    if not (listed := list(documents) if many else []):
+        raise LensheadsError("Give a list of documents. rank_sentences takes a single text.")
+    for index, document in enumerate(listed):
+        if not isinstance(document, str) or not document.strip():
+            raise LensheadsError(f"Document {index} is empty, or is not text.")
+    return listed
 
 
 class _Paragraph(BaseModel):

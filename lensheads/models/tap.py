@@ -124,7 +124,8 @@ class Tap:
                 raise not_finite(self.seam, f"in layer {layer}")
             if error > tolerance:
                 cause = (
-                    "A hook that edits z or the attention output would do that: remove it."
+                    "A hook that edits z or the attention output, as lh.removed does, would do "
+                    "that: remove it."
                     if self.seam.hooked
                     else "Either a hook edited z in this run, or lensheads does not know how "
                     "this model family writes to the residual stream."

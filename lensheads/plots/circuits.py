@@ -69,7 +69,7 @@ def logit_maps(panels: Sequence[Any], title: str) -> go.Figure:
     return finish(figure, title, max(width, 480), height, legend=key, margin_b=80)
 
 
-def margin_bars(view: Any) -> go.Figure:
+def margin_bars(view: Any, title: str) -> go.Figure:
     """The signed margins, and beside them the singular values that limit them."""
     margins, singular = view.margins.numpy(), view.singular_values.numpy()
     x = list(range(len(margins)))
@@ -81,9 +81,7 @@ def margin_bars(view: Any) -> go.Figure:
     figure.update_yaxes(title="own logit − best other (logits)", zeroline=True, col=1)
     figure.update_xaxes(title="rank", col=2)
     figure.update_yaxes(title="singular value (logits)", col=2)
-    return finish(
-        figure, f"Margins of the {view.name} map. {view.verdict}", 860, 400, showlegend=False
-    )
+    return finish(figure, f"{title}, {view.name} map. {view.verdict}", 860, 400, showlegend=False)
 
 
 def qk_lines(qk: Any, positions: Sequence[int]) -> go.Figure:

@@ -25,8 +25,8 @@ class Page:
     def render(cls, template: str, **context: Any) -> "Page":
         return cls(_PAGES.get_template(template).render(**context))
 
-    def save(self, path: files.PathLike) -> Path:
-        return files.write(path, self.html)
+    def save(self, path: files.PathLike, *, overwrite: bool = False) -> Path:
+        return files.write_new(path, self.html, overwrite)
 
     def _repr_html_(self) -> str:
         """In a frame of its own, so that its style and script stay apart from the notebook's."""

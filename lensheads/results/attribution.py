@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lensheads.errors import LensheadsError, check_choice, check_count
 from lensheads.plots.circuits import waterfall
+from lensheads.results.head import as_head
 from lensheads.results.table import as_text, number
 
 
@@ -36,6 +37,7 @@ class Attribution:
         return float(self.values.double().sum())
 
     def __getitem__(self, part: object) -> float:
+        part = as_head(part) if isinstance(part, tuple) else part
         check_choice("part", str(part), self.names)
         return float(self.values[self.names.index(str(part))])
 

@@ -97,7 +97,7 @@ class Curves:
         path = files.claim(folder, "knockout.json", record.__eq__, overwrite)
         files.write_json(path / "knockout.json", record)
         files.write_csv(path / "knockout.csv", self.to_frame())
-        save_figure(self.plot(), path / "knockout.html")
+        save_figure(self.plot(), path / "knockout.html", overwrite=True)
         return path
 
     @property

@@ -1,7 +1,7 @@
 """The name of an attention head."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -19,8 +19,20 @@ class Head(NamedTuple):
         return f"L{self.layer}H{self.head}"
 
 
+class Group(Head):
+    """A key-value group, which several query heads share."""
+
+    def __repr__(self) -> str:
+        return f"L{self.layer}G{self.head}"
+
+
 def as_head(head: Any) -> Head:
     """From a (layer, head) pair, or from "L20H13", "20-13" or "20.13"."""
+    if isinstance(head, Group):
+        raise LensheadsError(
+            f"{head} is a key-value group, not a head. lh.read_scores(path, model=model), or "
+            "scores.fitted((layers, heads)), gives each group's score to its heads."
+        )
     if isinstance(head, str) and (match := _NAME.fullmatch(head)):
         return Head(int(match[1]), int(match[2]))
     if _is_pair(head):
@@ -32,6 +44,9 @@ def as_head(head: Any) -> Head:
 
 def as_heads(heads: Any, shape: tuple[int, int], layers: Collection[int]) -> list[Head]:
     """One head or many, each once, all of which must lie in `layers`."""
+    if isinstance(heads, Mapping) or hasattr(heads, "top"):
+        raise LensheadsError("Choose heads from the scores, as in result['qrhead'].top(16).")
+    heads = heads.tolist() if hasattr(heads, "tolist") else heads
     one = isinstance(heads, str) or _is_pair(heads) or not isinstance(heads, Iterable)
     listed = list(dict.fromkeys(map(as_head, [heads] if one else heads)))
     for head in listed:

@@ -22,6 +22,7 @@ class Ablation:
     scope: str
     right: Bool[Tensor, "2 item"]
     logprobs: Float[Tensor, "2 item"]
+    notes: list[str]
 
     @property
     def accuracy(self) -> float:
@@ -53,7 +54,7 @@ class Ablation:
     def __repr__(self) -> str:
         items = counted(self.right.shape[1], "item")
         title = f"Without {shorten(str(self.heads))} ({self.mode}, {self.scope}), on {items}:"
-        return f"{title}\n{as_text(self.to_frame())}"
+        return "\n".join([title, as_text(self.to_frame()), *self.notes])
 
 
 @dataclass(frozen=True, repr=False, eq=False)

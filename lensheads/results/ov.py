@@ -19,6 +19,12 @@ from lensheads.results.table import as_text
 from lensheads.text import shorten
 
 _RANK_ONE = 0.99  # of the squared singular values, in the first
+_MAPS = ("token_only", "position_only", "token_position", "position_mean")
+_SAVED = [
+    "figures.html",
+    *(f"{name}.csv" for name in _MAPS),
+    *(f"{name}.{ending}" for name in ("maps", "margins") for ending in ("png", "svg", "pdf")),
+]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,10 +104,10 @@ class LogitMap:
         panels = [self.at(p) for p in self.positions] if self.positions else [self]
         return plots.logit_maps(panels, title)
 
-    def plot_margins(self) -> Figure:
+    def plot_margins(self, title: str = "Margins") -> Figure:
         if self.positions:
             raise LensheadsError("Choose a position first, with .at(position).")
-        return plots.margin_bars(self)
+        return plots.margin_bars(self, title)
 
     @property
     def _compared(self) -> Tensor:
@@ -148,8 +154,7 @@ class OVMap:
 
     @property
     def maps(self) -> dict[str, LogitMap]:
-        names = ("token_only", "position_only", "token_position", "position_mean")
-        return {name: view for name in names if (view := getattr(self, name)) is not None}
+        return {name: view for name in _MAPS if (view := getattr(self, name)) is not None}
 
     def to_frame(self) -> pd.DataFrame:
         """The diagonal summary of every map whose rows are tokens."""
@@ -190,6 +195,9 @@ class OVMap:
             "singular_values": token_only.singular_values.tolist(),
         }
         path = files.claim(folder, "metadata.json", (asked | measured).__eq__, overwrite)
+        if overwrite:  # the figures of another head must not pass for this one's
+            for name in _SAVED:
+                (path / name).unlink(missing_ok=True)
         files.write_json(path / "metadata.json", asked | measured)
         files.write_csv(path / "diagonal_summary.csv", self.to_frame())
         for name, view in self.maps.items():
@@ -198,12 +206,12 @@ class OVMap:
             return path
         drawn = {"maps": self.plot()}
         if token_only.has_diagonal:
-            drawn["margins"] = token_only.plot_margins()
+            drawn["margins"] = token_only.plot_margins(f"Margins of {self.head} of {self.model}")
         if figures == "html":
             save_page(list(drawn.values()), path / "figures.html")
         else:
             for name, figure in drawn.items():
-                save_figure(figure, path / f"{name}.{figures}")
+                save_figure(figure, path / f"{name}.{figures}", overwrite=True)
         return path
 
     def __repr__(self) -> str:

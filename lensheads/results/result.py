@@ -126,7 +126,7 @@ class Result(Mapping[str, HeadScores]):
         store.write(path, self.settings, self.records, self.terms, self.traces)
         files.write_csv(path / "scores.csv", self.to_frame())
         files.write_csv(path / "trials.csv", self.trials)
-        self.explore().save(path / "report.html")
+        self.explore().save(path / "report.html", overwrite=True)
 
     def __repr__(self) -> str:
         dropped = "".join(f"; {count:,} dropped: {why}" for why, count in self.dropped.items())

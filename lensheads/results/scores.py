@@ -16,7 +16,7 @@ from lensheads.errors import LensheadsError, check_choice, check_count
 from lensheads.plots import heads as plots
 from lensheads.results.bootstrap import bounds, resampled_means
 from lensheads.results.compare import compare
-from lensheads.results.head import Head, as_heads
+from lensheads.results.head import Group, Head, as_heads
 from lensheads.results.table import Table, number
 from lensheads.results.trial import Trial, trials_frame
 from lensheads.text import counted
@@ -75,11 +75,11 @@ class HeadScores:
 
     def top(self, k: int = 10) -> list[Head]:
         """The best heads among those above zero. Ties go by layer, then head."""
-        return leading(self.values, k)
+        return self._named(leading(self.values, k))
 
     def bottom(self, k: int = 10) -> list[Head]:
         """The lowest heads among those below zero."""
-        return leading(-self.values, k)
+        return self._named(leading(-self.values, k))
 
     def interval(self) -> Interval:
         """A 95% bootstrap interval for each head's mean."""
@@ -133,7 +133,7 @@ class HeadScores:
 
     def fitted(self, shape: tuple[int, int]) -> "HeadScores":
         """These scores for a model of that shape. A group's score goes to each of its heads."""
-        if self.shape == shape:
+        if self.shape == shape and not self.grouped:
             return self
         if self.grouped and self.shape[0] == shape[0] and shape[1] % self.shape[1] == 0:
             spread = self.per_item.repeat_interleave(shape[1] // self.shape[1], dim=2)
@@ -158,10 +158,12 @@ class HeadScores:
         frame = pd.DataFrame({"layer": layer, "group" if self.grouped else "head": head})
         return frame.assign(**{name: t.flatten().numpy() for name, t in columns.items()})
 
-    def plot(self, *, against: "HeadScores | None" = None) -> Figure:
+    def plot(self, *, against: Any = None) -> Figure:
         """A layer-by-head heatmap, or with `against`, one ranking against another."""
         if against is None:
             return plots.heatmaps([self])
+        if not isinstance(against, HeadScores):
+            raise LensheadsError("against= takes a detector's scores, such as result['qrhead'].")
         return plots.scatter(against.fitted(self.shape), self)
 
     def __repr__(self) -> str:
@@ -169,6 +171,9 @@ class HeadScores:
         size = f"{self.shape[0]} × {self.shape[1]} {'groups' if self.grouped else 'heads'}"
         summary = self.note or top or "no head is above zero"
         return f"{self.name} ({size}, {counted(len(self.per_item), 'item')}): {summary}"
+
+    def _named(self, heads: list[Head]) -> list[Head]:
+        return [Group(*head) for head in heads] if self.grouped else heads
 
     @cached_property
     def _resampled(self) -> tuple[Tensor, str]:

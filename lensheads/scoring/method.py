@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+from lensheads.detectors import PROTOCOLS
 from lensheads.detectors.detector import Detector
 from lensheads.errors import LensheadsError
 from lensheads.models.seam import Seam
 from lensheads.prompt import Frame
-from lensheads.results.trial import digest
+from lensheads.scoring.fingerprint import fingerprint
 
 _LIBRARIES = ("lensheads", "transformer-lens", "transformers", "torch")
 
@@ -42,28 +43,17 @@ class Method:
 
     def settings(self, seam: Seam, frame: Frame, items: str) -> dict[str, Any]:
         """Everything that decides the scores. `items` is a digest of the items."""
+        built_in = PROTOCOLS[self.protocol]
         return seam.describe() | {
             "template": frame.text,
             "protocol": self.protocol,
             "answers": self.answers,
             "final_norm": self.final_norm,
             "detectors": {detector.name: self._unit(detector) for detector in self.detectors},
-            "own_detectors": {d.name: _formula(d) for d in self.detectors if _is_own(d)},
+            "own_detectors": {d.name: fingerprint(d) for d in self.detectors if d not in built_in},
             "items": items,
             "versions": {library: version(library) for library in _LIBRARIES},
         }
 
     def _unit(self, detector: Detector) -> str:
         return "logits" if self.final_norm and detector.name == "locos" else detector.unit
-
-
-def _is_own(detector: Detector) -> bool:
-    return not str(getattr(detector.credit, "__module__", "")).startswith("lensheads.")
-
-
-def _formula(detector: Detector) -> str:
-    """Changes when a user edits their detector, so that a run does not resume across the edit."""
-    code = getattr(detector.credit, "__code__", None)
-    constants = [c for c in code.co_consts if isinstance(c, int | float | str)] if code else []
-    body = [code.co_code.hex(), code.co_names] if code else []
-    return digest([detector.at, detector.baseline, body, constants])
