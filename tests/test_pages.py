@@ -13,6 +13,7 @@ from samples import ITEM, items
 import lensheads as lh
 from lensheads.models.pretrained import wrap
 from lensheads.report.circuits import circuits_page
+from lensheads.results.head import as_head
 
 MARKUP = "<img src=x onerror=alert(1)></script><b>{{ 7 }}</b>"
 
@@ -30,7 +31,7 @@ def visit(chromium, tmp_path):
         tab.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
 
         def go(page):
-            tab.goto(page.save(tmp_path / "page.html").as_uri())
+            tab.goto(page.save(tmp_path / "page.html", overwrite=True).as_uri())
             return tab
 
         yield go
@@ -84,8 +85,13 @@ def test_a_long_context_keeps_the_page_small(visit):
     assert len(result.explore().html.encode()) < 10_000_000
     tab = visit(result.explore())
     assert "leading heads" in tab.inner_text("#kept")
+    tab.select_option("#item", "0")
+    assert tab.locator("#tokens tbody tr").count() < 15  # so the fact is near the top
+    total = result.traces[0].only([as_head(tab.inner_text("#head"))])["question"].sum()
+    assert [sum(shown(tab, '[data-view="question"] b'))] == near([total])
     before = tab.locator("#tokens span").count()
-    tab.locator("#tokens button").nth(3).press("Enter")
+    tab.locator("#tokens button", has_text="more sentences").first.press("Enter")
+    tab.locator("#tokens tr:focus button").press("Enter")
     assert 0 < before < tab.locator("#tokens span").count() < 8000
 
 

@@ -1,4 +1,5 @@
-const OPEN_SENTENCES = 12; // a longer context shows sums, and opens its other sentences on demand
+const SHORT = 12; // sentences; a context this short is shown whole
+const OPEN = 5; // in a longer one, the fact and this many of the most attended sentences start open
 
 for (const detector of data.detectors) detector.mean = unpack(detector.mean);
 for (const item of data.items) {
@@ -77,10 +78,12 @@ function showTokens(item, views) {
   if (view.write) view.write.sums = view.push.sums.map((push, s) => push / view.answer.sums[s]);
   if (view.null) view.null.reach = view.question.reach = Math.max(view.null.reach, view.question.reach);
   const weight = (s) => view.question.sums[s] + (view.answer?.sums[s] ?? 0);
-  const leading = new Set(range(item.rows.length).sort((a, b) => weight(b) - weight(a)).slice(0, OPEN_SENTENCES));
+  const byWeight = range(item.rows.length).sort((a, b) => weight(b) - weight(a));
+  const leading = new Set(byWeight.length > SHORT ? byWeight.slice(0, OPEN) : byWeight);
+  const holdsFact = (s) => item.rows[s].some((p) => item.fact.has(p));
 
   function sentence(s, open) {
-    const positions = item.rows[s], isFact = positions.some((p) => item.fact.has(p));
+    const positions = item.rows[s], isFact = holdsFact(s);
     const tokens = ({ values, reach }) => positions.map((p) => make(
       "span",
       { style: colour(values[p], reach), title: `${visible(item.tokens[p])}: ${number(values[p])}`, class: item.fact.has(p) ? "in-fact" : "" },
@@ -102,11 +105,28 @@ function showTokens(item, views) {
     return line;
   }
 
+  // One row for a run of sentences that the head passes over, so that the fact stays in view.
+  function folded(run) {
+    const sum = ({ sums }) => run.reduce((total, s) => total + sums[s], 0);
+    const cells = views.map((v) =>
+      make("td", { "data-view": v.key }, make("b", {}, number(v === view.write ? sum(view.push) / sum(view.answer) : sum(v)))));
+    const line = make("tr", {}, cells), opener = make("button", {}, `▸ ${run.length} more sentences`);
+    opener.onclick = () => {
+      const lines = run.map((s) => sentence(s, false));
+      line.replaceWith(...lines);
+      lines[0].focus();
+    };
+    cells[0].append(opener);
+    return line;
+  }
+
+  const quiet = (s) => s > 0 && !leading.has(s) && !holdsFact(s), runs = [];
+  item.rows.forEach((_, s) => (quiet(s) && quiet(s - 1) ? runs.at(-1).push(s) : runs.push([s])));
   const titles = views.map(({ key }) => make("th", {}, data.views[key][0], make("div", { class: "note" }, data.views[key][1])));
   const longOpening = (s) => s === 0 && item.start > 3;
   byId("tokens").append(
     make("thead", {}, make("tr", {}, titles)),
-    make("tbody", {}, item.rows.map((_, s) => sentence(s, leading.has(s) && !longOpening(s)))),
+    make("tbody", {}, runs.map(([s, ...more]) => (more.length ? folded([s, ...more]) : sentence(s, leading.has(s) && !longOpening(s))))),
   );
 }
 
