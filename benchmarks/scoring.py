@@ -1,4 +1,6 @@
-"""The cost of scoring, in bare forward passes: python benchmarks/scoring.py"""
+"""The cost of scoring, in bare forward passes: python benchmarks/scoring.py [MODEL]"""
+
+import sys
 
 import torch
 from common import (
@@ -24,15 +26,18 @@ def score(items, **options):
 @torch.no_grad()
 def run_with_cache():
     model.run_with_cache(
-        tokens, names_filter=lambda n: n.endswith(("hook_pattern", "hook_v")), stop_at_layer=30
+        tokens,
+        names_filter=lambda n: n.endswith(("hook_pattern", "hook_v")),
+        stop_at_layer=model.cfg.n_layers,
     )
 
 
-model = lh.load(SMALL, device="cpu")
+name = sys.argv[1] if len(sys.argv) > 1 else SMALL
+model = lh.load(name, device="cpu")
 score(one_item(model, 200))()
 print(f"Extra memory at 8,000 tokens: {extra_gigabytes(score(one_item(model, 8000))):.2f} GB")
 
-stock, item = plain(SMALL), one_item(model, 2048)
+stock, item = plain(name), one_item(model, 2048)
 tokens = lh.Prompt.build(model, item).tokens
 routes = {
     "bare pass": lambda: bare_pass(stock, tokens),
