@@ -231,8 +231,9 @@ def test_bad_scores(tmp_path, text):
 )
 def test_maps_as_people_save_them(tmp_path, text):
     assert lh.read_map(saved(tmp_path, "map.csv", text)).margins.tolist() == [1, -2]
-    with pytest.raises(lh.LensheadsError, match=r"map\.csv"):
-        lh.read_map(saved(tmp_path, "map.csv", text + "\nTotal,7,4"))
+    for damaged in (text + "\nTotal,7,4", text + "\nEnd", "one\nlabel\neach"):
+        with pytest.raises(lh.LensheadsError, match=r"map\.csv"):
+            lh.read_map(saved(tmp_path, "map.csv", damaged))
 
 
 def test_a_fact_is_found_across_other_white_space():

@@ -12,7 +12,7 @@ def read_map(path: files.PathLike) -> LogitMap:
     """Read a token-only matrix, as `OVMap.save` writes it, to get its margins and verdict."""
     lines = cells_of(files.read_text(path))
     with located(str(path)):
-        if len(lines) < 2:
+        if len(lines) < 2 or len(lines[0][1]) < 2:
             raise LensheadsError("It needs a header of outputs, and a row for each source.")
         (_, header), *body = lines
         values = torch.tensor(numbers_of([(line, cells[1:]) for line, cells in body]))

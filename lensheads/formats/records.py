@@ -104,8 +104,9 @@ def located(where: str) -> Iterator[None]:
 
 def cells_of(text: str) -> list[tuple[int, list[str]]]:
     """A matrix's numbered lines, less empty ones and any title of one cell above it."""
-    last = text.strip().rpartition("\n")[2]
-    reader = csv.reader(io.StringIO(text), delimiter=next((s for s in "\t;," if s in last), " "))
+    filled = [line for line in text.splitlines() if line.strip()]
+    common = (s for s in "\t;," if 2 * sum(s in line for line in filled) >= len(filled))
+    reader = csv.reader(io.StringIO(text), delimiter=next(common, " "))
     lines = [(reader.line_num, row) for row in reader if "".join(row).strip()]
     for _, row in lines:
         while not row[-1]:
