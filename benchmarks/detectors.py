@@ -29,8 +29,8 @@ def compare(task):
     """The same numbers as lh.knockout, but each ranking stops as soon as it has halved accuracy."""
     name, sure = task.rstrip("!"), task.endswith("!")
     result = lh.score(model, items(name, "detection", 24), detectors=DETECTORS, progress=False)
-    remover = Remover(seam, "mean", "after-context")
-    cases = cases_of(seam, items(name, "held-out", *((160, (0, 1)) if sure else (100,))), None)
+    remover = Remover(adapter, "mean", "after-context")
+    cases = cases_of(adapter, items(name, "held-out", *((160, (0, 1)) if sure else (100,))), None)
     if sure:
         [right] = remover.test(cases, [[]], int)[0]
         cases = [case for case, kept in zip(cases, right, strict=True) if kept][:100]
@@ -50,7 +50,7 @@ def compare(task):
                 halved.setdefault(d, k)
 
     sets = [[], *(result[d].top(k) for d, k in halved.items())]
-    loss = -remover.test(text_cases(model.tokenizer, seam.window), sets, int)[1].sum(dim=1)
+    loss = -remover.test(text_cases(model.tokenizer, adapter.window), sets, int)[1].sum(dim=1)
     rise = dict(zip(halved, (loss[1:] / loss[0] - 1).tolist(), strict=True))
     cells = [
         f"{halved[d]} ({rise[d]:+.0%})"
@@ -64,7 +64,7 @@ def compare(task):
 
 
 model = lh.load(sys.argv[1], dtype="bfloat16")
-seam = open_model(model)
+adapter = open_model(model)
 print(f"| task | items | intact | {' | '.join(DETECTORS)} |")
 for task in sys.argv[2:]:
     compare(task)

@@ -8,8 +8,8 @@ from common import bare_pass, one_item, seconds, table
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import lensheads as lh
+from lensheads.models.fused import fused_copy_of
 from lensheads.models.pretrained import wrap
-from lensheads.models.twin import twin_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from families import byte_tokenizer
@@ -44,7 +44,7 @@ for length in (2048, 8192, 32768):
     score(item)()
     extra = (torch.cuda.max_memory_allocated() - resting) / 1e9
     routes = {
-        "bare pass": lambda tokens=tokens: bare_pass(twin_of(model), tokens),
+        "bare pass": lambda tokens=tokens: bare_pass(fused_copy_of(model), tokens),
         "four detectors": score(item),
         "effect": score(item, detectors="effect"),
     }

@@ -13,8 +13,8 @@ from common import LARGER, seconds, table
 from rank_bm25 import BM25Okapi
 
 import lensheads as lh
+from lensheads.inputs.text import numbered
 from lensheads.sweeps.needles import filler
-from lensheads.text import numbered
 
 model = lh.load(sys.argv[1] if len(sys.argv) > 1 else LARGER)
 

@@ -14,10 +14,10 @@ from .formats.items import read_items, write_items
 from .formats.maps import read_map
 from .formats.needles import read_haystack, read_needles
 from .formats.questions import Question, read_questions
-from .items import Item, Needle
+from .inputs.items import Item, Needle
+from .inputs.prompt import Prompt
 from .loading import load
 from .plots.export import save_figure
-from .prompt import Prompt
 from .results.head import Head
 from .results.result import Result, read_result
 from .results.scores import HeadScores

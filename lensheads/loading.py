@@ -8,8 +8,8 @@ from huggingface_hub import hf_hub_download
 from lensheads import files, toys
 from lensheads.errors import ModelError
 from lensheads.formats.puzzle import read_puzzle
+from lensheads.models.adapter import require_bridge
 from lensheads.models.pretrained import explained, load_pretrained, official_name, placement
-from lensheads.models.seam import require_bridge
 from lensheads.toys import storage
 
 _BUNDLED = {"max-digit": toys.max_digit, "three-heads": toys.three_heads}

@@ -18,20 +18,20 @@ from torch import Tensor
 
 from lensheads.detectors import choose
 from lensheads.detectors.detector import STEPS
-from lensheads.engine.past import Past
 from lensheads.engine.plan import progress_bar
 from lensheads.engine.prefill import Prefiller
-from lensheads.engine.probe import Probe
+from lensheads.engine.prefix import PrefixCache
+from lensheads.engine.suffix import SuffixRun
 from lensheads.errors import LensheadsError, check_count
 from lensheads.formats.questions import Question, as_documents
-from lensheads.items import MAX_CHARACTERS
+from lensheads.inputs.items import MAX_CHARACTERS
+from lensheads.inputs.prompt import Prompt, PromptTemplate
+from lensheads.inputs.text import Span, bare_sentence_spans, numbered
 from lensheads.models.check import open_model
-from lensheads.models.tap import LayerView, Tap
-from lensheads.prompt import Frame, Prompt
+from lensheads.models.recorder import AttentionRecorder, LayerAttention
 from lensheads.results.head import Head, as_heads
 from lensheads.results.rankings import Rankings
 from lensheads.results.scores import HeadScores
-from lensheads.text import Span, bare_sentence_spans, numbered
 
 
 class Retriever:
@@ -46,26 +46,30 @@ class Retriever:
         protocol: str = "default",
         template: str | None = None,
     ) -> None:
-        self._seam = seam = open_model(model)
+        self._adapter = adapter = open_model(model)
         if isinstance(heads, HeadScores):
-            default = math.prod(seam.shape) if heads.listed else 16
-            heads = heads.fitted(seam.shape).top(default if k is None else check_count("k", k, 1))
+            default = math.prod(adapter.shape) if heads.listed else 16
+            heads = heads.fitted(adapter.shape).top(
+                default if k is None else check_count("k", k, 1)
+            )
         elif isinstance(heads, str) and heads == "all":
-            heads = [Head(layer, head) for layer in seam.layers for head in range(seam.n_heads)]
-        self.heads = as_heads(heads, seam.shape, seam.layers)
+            heads = [
+                Head(layer, head) for layer in adapter.layers for head in range(adapter.n_heads)
+            ]
+        self.heads = as_heads(heads, adapter.shape, adapter.layers)
         if not self.heads:
             raise LensheadsError("A retriever needs at least one head, with a score above zero.")
         [self._qrhead] = choose("qrhead", protocol, answered=False)
-        self._frame = Frame.of(model, template)
-        self._chosen = torch.zeros(seam.shape)
+        self._template = PromptTemplate.of(model, template)
+        self._chosen = torch.zeros(adapter.shape)
         for head in self.heads:
             self._chosen[head] = 1
         self.reset()
 
     def reset(self) -> None:
         """Forget the cached documents. Call it after you change the model's weights."""
-        self._prefiller = Prefiller(self._seam, depth=max(self.heads).layer + 1)
-        self._saw_hooks = self._seam.hooked
+        self._prefiller = Prefiller(self._adapter, depth=max(self.heads).layer + 1)
+        self._saw_hooks = self._adapter.hooked
         self._null: tuple[list[int], Tensor] | None = None
 
     def rank(self, question: str, documents: Any) -> list[tuple[int, float]]:
@@ -111,33 +115,38 @@ class Retriever:
             raise LensheadsError("The question is empty, or is not text.")
         if len(context) > MAX_CHARACTERS:
             raise LensheadsError(f"The documents hold over {MAX_CHARACTERS:,} characters.")
-        prompt = self._frame.fill(context, spans, question)
+        prompt = self._template.fill(context, spans, question)
         held = prompt.ids[: prompt.start]
-        if self._seam.hooked or self._saw_hooks:  # what was cached may not hold under other hooks
+        if (
+            self._adapter.hooked or self._saw_hooks
+        ):  # what was cached may not hold under other hooks
             self.reset()
-        past = self._prefiller.prefill([held], longest=len(prompt.ids))
+        prefix = self._prefiller.prefill([held], longest=len(prompt.ids))
         if self._null is None or self._null[0] != held:
-            self._null = held, self._attention(past, prompt.null)
-        difference = self._attention(past, prompt) - self._null[1]
+            self._null = held, self._attention(prefix, prompt.null)
+        difference = self._attention(prefix, prompt) - self._null[1]
 
         keep = self._qrhead.keep or torch.ones_like
         parts = (difference[positions] for positions in prompt.fact_parts)
         scores = [float((part * keep(part)).sum()) for part in parts]
         return sorted(enumerate(scores), key=lambda pair: -pair[1])
 
-    def _attention(self, past: Past, prompt: Prompt) -> Float[Tensor, " source"]:
+    def _attention(self, prefix: PrefixCache, prompt: Prompt) -> Float[Tensor, " source"]:
         """Summed over the chosen heads, and averaged over the question's tokens."""
         steps = list(STEPS[self._qrhead.at](prompt))
-        probe = Probe(past, [prompt.ids[: steps[-1] + 1]])
-        queries, total = probe.layout.queries([steps])[0], torch.zeros(prompt.start)
+        suffix = SuffixRun(prefix, [prompt.ids[: steps[-1] + 1]])
+        queries, total = suffix.layout.queries([steps])[0], torch.zeros(prompt.start)
 
-        def add(view: LayerView) -> None:
+        def add(view: LayerAttention) -> None:
             if (chosen := self._chosen[view.layer]).any():
                 rows = view.at(queries).pattern[0, :, :, : prompt.start].float()
                 total.add_(einsum(rows.mean(dim=1).cpu(), chosen, "head j, head -> j"))
 
-        probe.run(tap=Tap(self._seam, add, checked=queries[:, -1:]), depth=self._prefiller.depth)
+        suffix.run(
+            recorder=AttentionRecorder(self._adapter, add, checked=queries[:, -1:]),
+            depth=self._prefiller.depth,
+        )
         return total
 
     def __repr__(self) -> str:
-        return f"Retriever({self._seam.name}, {len(self.heads)} heads up to {max(self.heads)})"
+        return f"Retriever({self._adapter.name}, {len(self.heads)} heads up to {max(self.heads)})"

@@ -12,7 +12,7 @@ from jaxtyping import install_import_hook
 install_import_hook("lensheads", "beartype.beartype")
 
 import lensheads as lh  # noqa: E402
-from lensheads.models.seam import has_bridge  # noqa: E402
+from lensheads.models.adapter import has_bridge  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")

@@ -10,8 +10,8 @@ from samples import ITEM, assert_close, items
 
 import lensheads as lh
 from lensheads.causal.controls import PASSAGES, random_heads
+from lensheads.models.adapter import ModelAdapter
 from lensheads.models.pretrained import wrap
-from lensheads.models.seam import Seam
 
 DOCUMENTS = ["Cats purr a lot.", "Dogs bark at </s> night.", "Cats purr a lot.", "Owls hoot."]
 
@@ -113,7 +113,7 @@ def test_knockout_says_when_the_items_are_not_held_out(three, tmp_path):
 
 def test_random_heads_match_layers_and_avoid_the_top(llama):
     top = [lh.Head(0, 0), lh.Head(2, 1), lh.Head(2, 2), lh.Head(2, 3)]
-    draws = [random_heads(Seam(llama), top, seed) for seed in range(5)]
+    draws = [random_heads(ModelAdapter(llama), top, seed) for seed in range(5)]
     assert len(set(map(tuple, draws))) > 1
     for drawn in draws:
         assert [head.layer for head in drawn] == [0, 2, 1, 1]  # layer 2 has one head to spare

@@ -12,7 +12,7 @@ from samples import ITEM, assert_close, items
 import lensheads as lh
 from lensheads.detectors.effect import EFFECT
 from lensheads.detectors.gated import integrate
-from lensheads.models.seam import Seam
+from lensheads.models.adapter import ModelAdapter
 
 
 @torch.no_grad()
@@ -36,14 +36,14 @@ def log_odds(plain, prompt, gates):
 @pytest.mark.parametrize("family", ["llama", "gpt2", "opt", "gemma2", "qwen3.5", "olmo", "granite"])
 def test_credits_are_finite_differences(loaded, family):
     model, plain = loaded(family), families.tiny(family).double()
-    prompt, seam = lh.Prompt.build(model, ITEM), Seam(model)
+    prompt, adapter = lh.Prompt.build(model, ITEM), ModelAdapter(model)
     halfway = replace(EFFECT, runs=partial(integrate, midpoints=1))
     slopes, gates = (
         lh.score(model, ITEM, detectors=halfway)["effect"].values,
-        torch.full(seam.shape, 0.5),
+        torch.full(adapter.shape, 0.5),
     )
-    for head in [(seam.layers[0], 1), (seam.layers[-1], 2)]:
-        nudge = torch.zeros(seam.shape)
+    for head in [(adapter.layers[0], 1), (adapter.layers[-1], 2)]:
+        nudge = torch.zeros(adapter.shape)
         nudge[head] = 0.002
         slope = (
             log_odds(plain, prompt, gates + nudge) - log_odds(plain, prompt, gates - nudge)
@@ -54,7 +54,7 @@ def test_credits_are_finite_differences(loaded, family):
 @pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3.5"])
 def test_scores_add_up_to_closing_the_gate(loaded, family):
     model, plain = loaded(family), families.tiny(family)
-    prompt, shape = lh.Prompt.build(model, ITEM), Seam(model).shape
+    prompt, shape = lh.Prompt.build(model, ITEM), ModelAdapter(model).shape
     whole = log_odds(plain, prompt, torch.ones(shape)) - log_odds(plain, prompt, torch.zeros(shape))
     fine = replace(EFFECT, runs=partial(integrate, midpoints=48))
     total = lh.score(model, ITEM, detectors=fine)["effect"].values.nansum()

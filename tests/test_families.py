@@ -12,8 +12,8 @@ import lensheads as lh
 from lensheads.engine.decode import decode
 from lensheads.engine.plan import Job, plan
 from lensheads.engine.prefill import Prefiller
-from lensheads.models.seam import Seam
-from lensheads.models.twin import twin_of
+from lensheads.models.adapter import ModelAdapter
+from lensheads.models.fused import fused_copy_of
 
 pytestmark = pytest.mark.parametrize("family", families.FAMILIES)
 
@@ -27,7 +27,7 @@ def test_scores(loaded, family, options):
     model = loaded(family)
     prompt, null = prompts(model, ITEM)
     assert len(prompt.ids) > 2 * families.WINDOW
-    assert twin_of(model) is not None
+    assert fused_copy_of(model) is not None
     expected = naive.scores(
         families.tiny(family),
         prompt,
@@ -60,11 +60,13 @@ def test_generation_is_greedy(loaded, family):
     model, many = loaded(family), items(3)
     result = lh.score(model, many, own_answers=True)
     plain = families.tiny(family)
-    seam, asked = Seam(model), [lh.Prompt.build(model, item) for item in many]
-    for batch in plan(seam, [Job(p.ids, p.start, len(p.ids)) for p in asked]):
-        past = Prefiller(seam).prefill([asked[i].ids[: asked[i].start] for i in batch], longest=200)
+    adapter, asked = ModelAdapter(model), [lh.Prompt.build(model, item) for item in many]
+    for batch in plan(adapter, [Job(p.ids, p.start, len(p.ids)) for p in asked]):
+        prefix = Prefiller(adapter).prefill(
+            [asked[i].ids[: asked[i].start] for i in batch], longest=200
+        )
         rows = [asked[i].ids for i in batch]
-        written = decode(past, rows, most=[2 + i for i in batch], finished=lambda *_: False)
+        written = decode(prefix, rows, most=[2 + i for i in batch], finished=lambda *_: False)
         for row, output in zip(rows, written, strict=True):
             logits = plain(torch.tensor([row + output])).logits[0, len(row) - 1 : -1]
             assert output == logits.argmax(-1).tolist()

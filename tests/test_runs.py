@@ -13,8 +13,8 @@ from filelock import FileLock
 from samples import assert_close, assert_same_scores, items
 
 import lensheads as lh
+from lensheads.inputs.text import find_answer
 from lensheads.scoring import scorer
-from lensheads.text import find_answer
 
 MANY = items(3) + items(5, filler=7)
 NEEDLE = lh.Needle(fact="The key is 7.", question="Key?", answer=7)
@@ -35,10 +35,10 @@ def watch(monkeypatch, fail=lambda count, prompts: None):
     """Record the items that get measured, and let a test fail some."""
     measured, measure = [], scorer.measure
 
-    def watched(past, prompts, *args):
+    def watched(prefix, prompts, *args):
         fail(len(measured), prompts)
         measured.extend(prompt.item.id for prompt in prompts)
-        return measure(past, prompts, *args)
+        return measure(prefix, prompts, *args)
 
     monkeypatch.setattr(scorer, "measure", watched)
     return measured

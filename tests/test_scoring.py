@@ -13,11 +13,11 @@ from transformer_lens.model_bridge import TransformerBridge
 
 import lensheads as lh
 from lensheads.engine.budget import Budget
-from lensheads.engine.past import Past
+from lensheads.engine.prefix import PrefixCache
+from lensheads.inputs.text import find_answer, sentence_spans
+from lensheads.models.fused import fused_copy_of, modules_of
 from lensheads.models.pretrained import wrap
-from lensheads.models.twin import modules_of, twin_of
 from lensheads.scoring.generated import rouge1_recall
-from lensheads.text import find_answer, sentence_spans
 
 
 def from_cache(model, item, **options):
@@ -125,20 +125,20 @@ def one_by_one(loaded):
 )
 def test_scores_do_not_depend_on_batch_chunk_or_order(loaded, one_by_one, order, budget):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Budget, "of", lambda seam: budget)
+        patch.setattr(Budget, "of", lambda adapter: budget)
         result = lh.score(loaded("gemma2"), [MIXED[i] for i in order])
     for row, i in enumerate(order):
         assert_same_scores(result.take([row]), one_by_one[i])
 
 
 def test_a_shared_beginning_is_read_once(llama, monkeypatch):
-    read, extend = [], Past.extend
+    read, extend = [], PrefixCache.extend
 
     def counting(self, tails, **options):
         read.append(sum(map(len, tails)))
         extend(self, tails, **options)
 
-    monkeypatch.setattr(Past, "extend", counting)
+    monkeypatch.setattr(PrefixCache, "extend", counting)
     many = items(6, filler=12)
     lh.score(llama, many)
     contexts = [(p := lh.Prompt.build(llama, item)).ids[: p.start] for item in many]
@@ -169,7 +169,7 @@ def test_the_twin_never_hides_a_change(folder_of, change):
         model.enable_compatibility_mode(disable_warnings=True)
     else:
         model.to(torch.float64, print_details=False)
-    assert twin_of(model) is None
+    assert fused_copy_of(model) is None
     after = lh.score(model, ITEM)
     assert_same_scores(after, from_cache(model, ITEM))
     assert change == "move" or not torch.allclose(after["locos"].values, before["locos"].values)

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-from lensheads import digits
 from lensheads.causal.cases import Case, cases_of
 from lensheads.causal.remover import Remover
 from lensheads.engine.plan import progress_bar
+from lensheads.inputs import digits
+from lensheads.models.adapter import ModelAdapter
 from lensheads.models.check import open_model
-from lensheads.models.seam import Seam
 from lensheads.results.head import as_heads
 from lensheads.results.interventions import Ablation
 
@@ -35,10 +35,10 @@ def ablate(
     calibration: the items over which means are taken; by default `items`. A single list of
         digits would be its own mean, so it gets a thousand evenly spaced lists.
     """
-    seam = open_model(model)
-    heads = as_heads(heads, seam.shape, seam.layers)
-    cases = cases_of(seam, items, template)
-    remover = calibrated(seam, mode, scope, cases, calibration, template, progress)
+    adapter = open_model(model)
+    heads = as_heads(heads, adapter.shape, adapter.layers)
+    cases = cases_of(adapter, items, template)
+    remover = calibrated(adapter, mode, scope, cases, calibration, template, progress)
     with bar_for("Ablating", cases, 2, progress) as bar:
         right, logprob = remover.test(cases, [[], heads], bar.update)
     return Ablation(
@@ -47,7 +47,7 @@ def ablate(
 
 
 def calibrated(
-    seam: Seam,
+    adapter: ModelAdapter,
     mode: str,
     scope: str,
     cases: Sequence[Case],
@@ -55,12 +55,12 @@ def calibrated(
     template: str | None,
     progress: bool,
 ) -> Remover:
-    remover = Remover(seam, mode, scope)
+    remover = Remover(adapter, mode, scope)
     if remover.needs_mean:
-        if calibration is None and digits.is_digit_model(seam.model) and _alike(cases):
+        if calibration is None and digits.is_digit_model(adapter.model) and _alike(cases):
             calibration = digits.all_lists()[::101]
         if calibration is not None:
-            cases = cases_of(seam, calibration, template, answered=False)
+            cases = cases_of(adapter, calibration, template, answered=False)
         with bar_for("Taking means", cases, 1, progress) as bar:
             remover.calibrate(cases, bar.update)
     return remover
@@ -70,7 +70,7 @@ def notes_on(
     cases: Sequence[Case], remover: Remover, calibration: Any, intact: Tensor
 ) -> list[str]:
     """What would make an ablation look harmless when it is not."""
-    notes, reads_text = [], remover.seam.model.tokenizer is not None
+    notes, reads_text = [], remover.adapter.model.tokenizer is not None
     if reads_text and not intact.any():
         notes.append(
             "The intact model gets no item right, so accuracy cannot fall. "

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lensheads import digits
-from lensheads.engine.past import Past
 from lensheads.engine.plan import Job, plan
 from lensheads.engine.prefill import Prefiller
+from lensheads.engine.prefix import PrefixCache
 from lensheads.errors import LensheadsError
-from lensheads.items import as_items
-from lensheads.models.seam import Seam
-from lensheads.prompt import Frame
+from lensheads.inputs import digits
+from lensheads.inputs.items import as_items
+from lensheads.inputs.prompt import PromptTemplate
+from lensheads.models.adapter import ModelAdapter
 from lensheads.results.trial import needle_digest
 
 
@@ -25,17 +25,19 @@ class Case:
     needle: str | None = None
 
 
-def cases_of(seam: Seam, items: Any, template: str | None, *, answered: bool = True) -> list[Case]:
+def cases_of(
+    adapter: ModelAdapter, items: Any, template: str | None, *, answered: bool = True
+) -> list[Case]:
     """Items for an LLM; for the max-digit model, lists of digits, whose context ends before ANS."""
-    if digits.is_digit_model(seam.model):
+    if digits.is_digit_model(adapter.model):
         tokens, at = digits.digit_tokens(items), digits.ANS_POSITION
         maxima = tokens[:, digits.DIGIT_POSITIONS].amax(dim=1).tolist()
         return [Case(row, at, [at], [m]) for row, m in zip(tokens.tolist(), maxima, strict=True)]
-    frame, cases = Frame.of(seam.model, template), []
+    prompt_template, cases = PromptTemplate.of(adapter.model, template), []
     for index, item in enumerate(as_items(items)):
         if answered and item.answer is None:
             raise LensheadsError(f"Item {item.id or index} has no answer to test the model on.")
-        prompt = frame.prompt(item)
+        prompt = prompt_template.prompt(item)
         steps, targets = [i - 1 for i in prompt.answer], [prompt.ids[i] for i in prompt.answer]
         cases.append(
             Case(prompt.ids, prompt.start, steps, targets, item.group, needle_digest(item))
@@ -43,12 +45,14 @@ def cases_of(seam: Seam, items: Any, template: str | None, *, answered: bool = T
     return cases
 
 
-def batches_of(seam: Seam, cases: Sequence[Case]) -> list[list[int]]:
-    return plan(seam, [Job(case.ids, case.start, len(case.ids)) for case in cases])
+def batches_of(adapter: ModelAdapter, cases: Sequence[Case]) -> list[list[int]]:
+    return plan(adapter, [Job(case.ids, case.start, len(case.ids)) for case in cases])
 
 
-def prefilled(prefiller: Prefiller, cases: Sequence[Case]) -> Iterator[tuple[list[int], Past]]:
+def prefilled(
+    prefiller: Prefiller, cases: Sequence[Case]
+) -> Iterator[tuple[list[int], PrefixCache]]:
     """Each batch of cases, with its contexts read."""
-    for batch in batches_of(prefiller.seam, cases):
+    for batch in batches_of(prefiller.adapter, cases):
         contexts = [cases[i].ids[: cases[i].start] for i in batch]
         yield batch, prefiller.prefill(contexts, longest=max(len(cases[i].ids) for i in batch))

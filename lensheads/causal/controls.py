@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from lensheads.causal.cases import Case, cases_of
-from lensheads.items import Item
-from lensheads.models.seam import Seam
+from lensheads.inputs.items import Item
+from lensheads.inputs.tokens import bos_ids, encode_plain
+from lensheads.models.adapter import ModelAdapter
 from lensheads.results.head import Head
-from lensheads.tokens import bos_ids, encode_plain
 
 # The first sentence of a passage stands for the context; the loss is taken over the rest.
 PASSAGES = [
@@ -62,15 +62,15 @@ def text_cases(tokenizer: Any, window: int) -> list[Case]:
     return cases
 
 
-def recall_cases(seam: Seam, template: str | None) -> list[Case]:
+def recall_cases(adapter: ModelAdapter, template: str | None) -> list[Case]:
     context = "Here is a quiz. Answer from memory."
     items = [Item(context, "quiz", q, answer, answer_prefix=p) for q, p, answer in RECALL]
-    return cases_of(seam, items, template)
+    return cases_of(adapter, items, template)
 
 
-def random_heads(seam: Seam, top: Sequence[Head], seed: int) -> list[Head]:
+def random_heads(adapter: ModelAdapter, top: Sequence[Head], seed: int) -> list[Head]:
     """For each top head, another from its layer, or from the nearest layer that has one left."""
-    pool = [Head(layer, head) for layer in seam.layers for head in range(seam.n_heads)]
+    pool = [Head(layer, head) for layer in adapter.layers for head in range(adapter.n_heads)]
     random.Random(seed).shuffle(pool)
     taken = set(top)
     pool = [head for head in pool if head not in taken]

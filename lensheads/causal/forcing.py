@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lensheads import digits
 from lensheads.engine.prefill import Prefiller
-from lensheads.engine.probe import Probe
+from lensheads.engine.suffix import SuffixRun
 from lensheads.errors import LensheadsError, check_count
+from lensheads.inputs import digits
+from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.models.check import open_model
 from lensheads.models.edits import require_effect
-from lensheads.models.tap import LayerView, Tap
-from lensheads.models.vocabulary import Vocabulary
+from lensheads.models.recorder import AttentionRecorder, LayerAttention
 from lensheads.results.head import as_heads
 from lensheads.results.interventions import Forced
 
@@ -30,27 +30,29 @@ def force(model: Any, tokens: Any, patterns: Mapping[Any, Any]) -> Forced:
     patterns: for each head, a position to attend to, or a row with a weight for every position.
         On the max-digit model, the digits are at positions 1, 3, 5, 7 and 9.
     """
-    seam = open_model(model)
-    require_effect(seam, "z")
-    vocabulary = Vocabulary(seam)
+    adapter = open_model(model)
+    require_effect(adapter, "z")
+    vocabulary = Vocabulary(model)
     ids, *others = vocabulary.inputs(tokens)
     if others or not isinstance(patterns, Mapping):
         raise LensheadsError("Give one input, and patterns such as {(layer, head): position}.")
     rows = {
-        as_heads([head], seam.shape, seam.layers)[0]: _row(pattern, len(ids))
+        as_heads([head], adapter.shape, adapter.layers)[0]: _row(pattern, len(ids))
         for head, pattern in patterns.items()
     }
 
-    def attend(view: LayerView, z: Tensor) -> Tensor:
+    def attend(view: LayerAttention, z: Tensor) -> Tensor:
         z = z.clone()
         for head in (head for head in rows if head.layer == view.layer):
             told = view.read(rows[head].to(view.pattern).expand_as(view.pattern))
-            z[:, -1, head.head] = view.outlet.gated(told)[:, -1, head.head]
+            z[:, -1, head.head] = view.projection.gated(told)[:, -1, head.head]
         return z
 
-    probe = Probe(Prefiller(seam).prefill([ids[:-1]], longest=len(ids)), [ids])
-    taps = (None, Tap(seam, edit_z=attend))
-    intact, forced = (probe.logits([[len(ids) - 1]], tap=tap)[0, 0].cpu() for tap in taps)
+    suffix = SuffixRun(Prefiller(adapter).prefill([ids[:-1]], longest=len(ids)), [ids])
+    recorders = (None, AttentionRecorder(adapter, edit_z=attend))
+    intact, forced = (
+        suffix.logits([[len(ids) - 1]], recorder=recorder)[0, 0].cpu() for recorder in recorders
+    )
     likely = torch.cat([forced.topk(min(5, len(forced))).indices, intact.topk(5).indices])
     shown = range(10) if digits.is_digit_model(model) else dict.fromkeys(likely.tolist())
     tops = int(forced.argmax()), int(intact.argmax())

@@ -29,13 +29,13 @@ def removed(
     mode: as for `ablate`. By default "mean" when `calibration` items are given, and else "zero".
     start: the first position at which they are removed. `prompt.start` spares the context.
     """
-    seam, start = open_model(model), check_count("start", start)
-    heads = as_heads(heads, seam.shape, seam.layers)
+    adapter, start = open_model(model), check_count("start", start)
+    heads = as_heads(heads, adapter.shape, adapter.layers)
     mode = mode or ("zero" if calibration is None else "mean")
     if mode in ("mean", "query-mean") and calibration is None:
         raise LensheadsError(f"The mode {mode!r} needs calibration= items to take the mean over.")
     scope = "after-context" if start else "everywhere"
-    remover = calibrated(seam, mode, scope, [], calibration, template, progress=True)
+    remover = calibrated(adapter, mode, scope, [], calibration, template, progress=True)
 
     def in_scope(states: Tensor) -> Tensor:
         count = states.shape[1]  # a run of one token is a decoding step, which follows the prompt

@@ -10,12 +10,12 @@ from lensheads.causal import controls as control
 from lensheads.causal.ablation import bar_for, calibrated, notes_on
 from lensheads.causal.cases import Case, cases_of
 from lensheads.errors import LensheadsError, check_count
+from lensheads.inputs.text import counted
+from lensheads.models.adapter import ModelAdapter
 from lensheads.models.check import open_model
-from lensheads.models.seam import Seam
 from lensheads.results.curves import Curves
 from lensheads.results.head import Head, as_heads
 from lensheads.results.scores import HeadScores
-from lensheads.text import counted
 
 KS = (0, 1, 2, 4, 8, 16, 32)
 
@@ -43,22 +43,24 @@ def knockout(
         loss on plain text and the recall of facts that need no context.
     The other options are those of `ablate`.
     """
-    seam = open_model(model)
-    total = len(seam.layers) * seam.n_heads
+    adapter = open_model(model)
+    total = len(adapter.layers) * adapter.n_heads
     ks = [k for k in KS if k <= max(1, total // 2)] if ks is None else ks
     ks = [check_count("Each k", k) for k in ([ks] if isinstance(ks, int) else ks)]
     if not ks:
         raise LensheadsError("Give at least one k.")
     seeds = check_count("seeds", seeds, 1, 100) if controls else 0
-    cases = cases_of(seam, items, template)
-    tops, notes = _tops(seam, rankings, cases, max(ks))
+    cases = cases_of(adapter, items, template)
+    tops, notes = _tops(adapter, rankings, cases, max(ks))
 
     chosen = {name: [top[:k] for k in ks] for name, top in tops.items()}
     drawn = {
-        name: [control.random_heads(seam, heads, seed) for seed in range(seeds) for heads in sets]
+        name: [
+            control.random_heads(adapter, heads, seed) for seed in range(seeds) for heads in sets
+        ]
         for name, sets in chosen.items()
     }
-    remover = calibrated(seam, mode, scope, cases, calibration, template, progress)
+    remover = calibrated(adapter, mode, scope, cases, calibration, template, progress)
 
     def test(label: str, cases: Sequence[Case], *plans: dict[str, list[list[Head]]]) -> Any:
         """For each plan and ranking, [right, logprob] by set and case. Equal sets run once."""
@@ -78,11 +80,11 @@ def knockout(
     if controls and model.tokenizer is None:
         notes.append("This model reads no text, so there is no text loss or recall.")
     elif controls:
-        passages = control.text_cases(model.tokenizer, seam.window)
+        passages = control.text_cases(model.tokenizer, adapter.window)
         count = sum(len(case.targets) for case in passages)
         [on_text] = test("Plain text", passages, chosen)
         text_loss = {n: (-logprob.sum(1) / count).tolist() for n, (_, logprob) in on_text.items()}
-        [on_recall] = test("Recall", control.recall_cases(seam, template), chosen)
+        [on_recall] = test("Recall", control.recall_cases(adapter, template), chosen)
         recall = {name: right.mean(1).tolist() for name, (right, _) in on_recall.items()}
 
     return Curves(
@@ -106,7 +108,7 @@ def knockout(
 
 
 def _tops(
-    seam: Seam, rankings: Any, cases: Sequence[Case], most: int
+    adapter: ModelAdapter, rankings: Any, cases: Sequence[Case], most: int
 ) -> tuple[dict[str, list[Head]], list[str]]:
     """Each ranking's leading heads, and what a reader of the curves must be told."""
     if isinstance(rankings, HeadScores):
@@ -119,8 +121,8 @@ def _tops(
             ranking = HeadScores(name, ranking.detach().float().cpu()[None])
         if isinstance(ranking, HeadScores):
             ranked_on |= {trial.needle for trial in ranking.trials}
-            ranking = ranking.fitted(seam.shape).top(most)
-        tops[name] = as_heads(ranking, seam.shape, seam.layers)[:most]
+            ranking = ranking.fitted(adapter.shape).top(most)
+        tops[name] = as_heads(ranking, adapter.shape, adapter.layers)[:most]
         if len(tops[name]) < most:
             has = counted(len(tops[name]), "top head")
             notes.append(f"{name} has only {has}, so larger k remove no more.")

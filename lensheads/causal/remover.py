@@ -16,10 +16,10 @@ from torch import Tensor
 
 from lensheads.causal.cases import Case, prefilled
 from lensheads.engine.prefill import Prefiller
-from lensheads.engine.probe import Probe, grade
+from lensheads.engine.suffix import SuffixRun, grade
 from lensheads.errors import check_choice
+from lensheads.models.adapter import Hook, ModelAdapter
 from lensheads.models.edits import Heads, head_hook, require_effect
-from lensheads.models.seam import Hook, Seam
 from lensheads.results.head import Head
 
 # Each mode's site, and whether what stands there becomes its mean or zero.
@@ -35,14 +35,14 @@ Where = Callable[[Tensor], Tensor]  # from a run's heads to the [batch, pos] tha
 
 
 class Remover:
-    def __init__(self, seam: Seam, mode: str, scope: str) -> None:
+    def __init__(self, adapter: ModelAdapter, mode: str, scope: str) -> None:
         check_choice("mode", mode, MODES)
         check_choice("scope", scope, SCOPES)
-        self.seam, self.everywhere = seam, scope == "everywhere"
+        self.adapter, self.everywhere = adapter, scope == "everywhere"
         self.site, self.needs_mean = MODES[mode]
-        require_effect(seam, self.site)
-        self._prefiller = Prefiller(seam)
-        self._stand_in = torch.zeros(*seam.shape, seam.d_head)
+        require_effect(adapter, self.site)
+        self._prefiller = Prefiller(adapter)
+        self._stand_in = torch.zeros(*adapter.shape, adapter.d_head)
 
     def calibrate(self, cases: Sequence[Case], advance: Callable[[int], Any] = int) -> None:
         """Take each head's mean over the scope's positions in these cases."""
@@ -52,18 +52,20 @@ class Remover:
             sums[layer] = sums[layer] + heads[where(heads)].float().sum(dim=0).cpu()
 
         def hooks(where: Where) -> list[Hook]:
-            seam = self.seam
-            return [head_hook(seam, n, self.site, partial(add, n, where)) for n in seam.layers]
+            adapter = self.adapter
+            return [
+                head_hook(adapter, n, self.site, partial(add, n, where)) for n in adapter.layers
+            ]
 
         if self.everywhere:
             for case in cases:
                 self._run_hooked(case, hooks(all_positions))
                 advance(1)
         else:
-            for batch, past in prefilled(self._prefiller, cases):
+            for batch, prefix in prefilled(self._prefiller, cases):
                 chosen = [cases[i] for i in batch]
-                probe = Probe(past, [case.ids for case in chosen])
-                probe.run(hooks(_after_context(probe, chosen)))
+                suffix = SuffixRun(prefix, [case.ids for case in chosen])
+                suffix.run(hooks(_after_context(suffix, chosen)))
                 advance(len(batch))
         count = sum(len(case.ids) - (0 if self.everywhere else case.start) for case in cases)
         for layer, total in sums.items():
@@ -71,7 +73,7 @@ class Remover:
 
     def hooks(self, sets: Sequence[Sequence[Head]], where: Where) -> list[Hook]:
         """Hooks that remove `sets[i]` from row i of a batch. A single set goes for every row."""
-        gone = torch.zeros(len(sets), *self.seam.shape, dtype=torch.bool)
+        gone = torch.zeros(len(sets), *self.adapter.shape, dtype=torch.bool)
         places = [(row, *head) for row, heads in enumerate(sets) for head in heads]
         gone[torch.tensor(places, dtype=torch.long).view(-1, 3).unbind(1)] = True
 
@@ -80,7 +82,9 @@ class Remover:
             return torch.where(hit[..., None], self._stand_in[layer].to(heads), heads)
 
         layers = sorted({head.layer for heads in sets for head in heads})
-        return [head_hook(self.seam, layer, self.site, partial(replace, layer)) for layer in layers]
+        return [
+            head_hook(self.adapter, layer, self.site, partial(replace, layer)) for layer in layers
+        ]
 
     def test(
         self, cases: Sequence[Case], sets: Sequence[Sequence[Head]], advance: Callable[[int], Any]
@@ -100,34 +104,40 @@ class Remover:
                 record(self._run_hooked(cases[i], hooks), [s], [i])
             return right, logprob
 
-        for batch, past in prefilled(self._prefiller, cases):
+        for batch, prefix in prefilled(self._prefiller, cases):
             by_length = sorted(
-                range(len(batch)), key=lambda r: len(cases[batch[r]].ids) - past.lengths[r]
+                range(len(batch)), key=lambda r: len(cases[batch[r]].ids) - prefix.lengths[r]
             )
             pairs = list(product(by_length, range(len(sets))))
-            size = self._prefiller.budget.rows(past.width, max(len(cases[i].ids) for i in batch))
+            size = self._prefiller.budget.rows(prefix.width, max(len(cases[i].ids) for i in batch))
             for first in range(0, len(pairs), size):
                 rows, which = map(list, zip(*pairs[first : first + size], strict=True))
                 chosen = [cases[batch[row]] for row in rows]
-                probe = Probe(past.fork(rows), [case.ids[: case.steps[-1] + 1] for case in chosen])
-                hooks = self.hooks([sets[s] for s in which], _after_context(probe, chosen))
-                logits = probe.logits([case.steps for case in chosen], hooks)
+                suffix = SuffixRun(
+                    prefix.fork(rows), [case.ids[: case.steps[-1] + 1] for case in chosen]
+                )
+                hooks = self.hooks([sets[s] for s in which], _after_context(suffix, chosen))
+                logits = suffix.logits([case.steps for case in chosen], hooks)
                 record(logits, which, [batch[row] for row in rows])
         return right, logprob
 
     def _run_hooked(self, case: Case, hooks: list[Hook]) -> Tensor:
         """One case with hooks on from its first token, so nothing is shared."""
-        with self.seam.running(hooks):
-            past = Prefiller(self.seam).prefill([case.ids[: case.start]], longest=len(case.ids))
-            return Probe(past, [case.ids]).logits([case.steps])
+        with self.adapter.running(hooks):
+            prefix = Prefiller(self.adapter).prefill(
+                [case.ids[: case.start]], longest=len(case.ids)
+            )
+            return SuffixRun(prefix, [case.ids]).logits([case.steps])
 
 
 def all_positions(heads: Heads) -> Bool[Tensor, "batch pos"]:
     return torch.ones(heads.shape[:2], dtype=torch.bool, device=heads.device)
 
 
-def _after_context(probe: Probe, cases: Sequence[Case]) -> Where:
-    ends = [len(tail) + held for tail, held in zip(probe.tails, probe.past.lengths, strict=True)]
+def _after_context(suffix: SuffixRun, cases: Sequence[Case]) -> Where:
+    ends = [
+        len(tail) + held for tail, held in zip(suffix.tails, suffix.prefix.lengths, strict=True)
+    ]
     spans = [range(case.start, end) for case, end in zip(cases, ends, strict=True)]
-    inside = probe.layout.mask(spans)[:, probe.layout.first :]
+    inside = suffix.layout.mask(spans)[:, suffix.layout.first :]
     return lambda heads: inside.to(heads.device)

@@ -15,7 +15,6 @@ from lensheads.circuits.writes import Writer
 from lensheads.engine.plan import progress_bar
 from lensheads.errors import check_count
 from lensheads.models.check import open_model
-from lensheads.models.vocabulary import Vocabulary
 from lensheads.results.copying import CopyScores
 
 _ROWS = 4096  # writes in one product
@@ -26,16 +25,16 @@ def copy_scores(
     model: Any, tokens: Any = None, *, k: int = 5, state: str | None = None, progress: bool = True
 ) -> CopyScores:
     """Every head's copy score for `tokens`: text, ids, or "digits", "letters" or "names"."""
-    seam = open_model(model)
-    writer, k = Writer(Vocabulary(seam), tokens, state), check_count("k", k, 1)
-    own = torch.tensor(writer.sources, device=seam.device)
-    hits = torch.full((2, *seam.shape, len(own)), torch.nan)
-    groups = torch.arange(seam.n_heads).split(max(1, _ROWS // (2 * len(own))))
-    with progress_bar("Copy scores", len(seam.layers), 0, shown=progress) as bar:
-        for layer in seam.layers:
+    adapter = open_model(model)
+    writer, k = Writer(adapter, tokens, state), check_count("k", k, 1)
+    own = torch.tensor(writer.sources, device=adapter.device)
+    hits = torch.full((2, *adapter.shape, len(own)), torch.nan)
+    groups = torch.arange(adapter.n_heads).split(max(1, _ROWS // (2 * len(own))))
+    with progress_bar("Copy scores", len(adapter.layers), 0, shown=progress) as bar:
+        for layer in adapter.layers:
             for heads in groups:
                 writes = writer.writes(layer, heads.tolist())
-                with seam.running():
+                with adapter.running():
                     final = writer.final(layer, torch.stack([writes, -writes])).flatten(0, 2)
                     found = _in_top(writer, layer, final, own.repeat(2 * len(heads)), k)
                 hits[:, layer, heads] = found.view(2, len(heads), -1).float().cpu()
@@ -45,11 +44,11 @@ def copy_scores(
         "copy score",
         positive,
         unit=f"share in own top {k}",
-        n_groups=seam.n_groups,
-        model=seam.name,
+        n_groups=adapter.n_groups,
+        model=adapter.name,
         if_zero="no head puts any of these tokens in its own top",
         negative_per_item=negative,
-        states={layer: writer.state(layer) for layer in seam.layers},
+        states={layer: writer.state(layer) for layer in adapter.layers},
     )
 
 

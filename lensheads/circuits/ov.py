@@ -8,11 +8,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lensheads import digits
 from lensheads.circuits.writes import MAX_SOURCES, Writer
 from lensheads.errors import LensheadsError, check_count
+from lensheads.inputs import digits
+from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.models.check import open_model
-from lensheads.models.vocabulary import Vocabulary
 from lensheads.results.head import as_heads
 from lensheads.results.ov import LogitMap, OVMap
 
@@ -37,10 +37,10 @@ def ov_map(
     positions: for learned position embeddings; by default the digits' five, or the first five.
     state: "embedding" or "residual". See `circuits/writes.py`.
     """
-    seam = open_model(model)
-    [name] = as_heads([(layer, head)], seam.shape, seam.layers)
-    vocabulary = Vocabulary(seam)
-    writer = Writer(vocabulary, sources, state)
+    adapter = open_model(model)
+    [name] = as_heads([(layer, head)], adapter.shape, adapter.layers)
+    vocabulary = Vocabulary(model)
+    writer = Writer(adapter, sources, state)
     if outputs is not None:
         outputs = vocabulary.many(outputs)
     else:
@@ -52,13 +52,15 @@ def ov_map(
     absent = None
     if writer.state(layer) == "residual":
         absent = 'the residual state already holds a position; state="embedding" separates the two'
-    elif seam.W_pos is None:
+    elif adapter.W_pos is None:
         absent = "this model's positions are not learned embeddings"
     if absent and positions is not None:
         raise LensheadsError(f"There are no maps by position: {absent}.")
     if positions is None:
-        positions = digits.DIGIT_POSITIONS if vocabulary.digit_model else range(min(5, seam.window))
-    positions = [check_count("A position", p, 0, seam.window - 1) for p in positions]
+        positions = (
+            digits.DIGIT_POSITIONS if vocabulary.digit_model else range(min(5, adapter.window))
+        )
+    positions = [check_count("A position", p, 0, adapter.window - 1) for p in positions]
     if not 0 < len(positions) * len(rows) * len(columns) <= MAX_CELLS:
         raise LensheadsError(f"Positions × sources × outputs must be 1 to {MAX_CELLS:,}.")
 
@@ -67,11 +69,11 @@ def ov_map(
 
     by_token = LogitMap("token-only", mapped(writer.writes(layer, [head])), rows, columns, own)
     by_position = None
-    if not absent and seam.W_pos is not None:
-        values = mapped(writer.literal(layer, [head], seam.W_pos[positions]))
+    if not absent and adapter.W_pos is not None:
+        values = mapped(writer.literal(layer, [head], adapter.W_pos[positions]))
         labels = list(map(str, positions))
         by_position = LogitMap("position-only", values, labels, columns, own, by="position")
-    return OVMap(seam.name, name, writer.state(layer), by_token, by_position, absent)
+    return OVMap(adapter.name, name, writer.state(layer), by_token, by_position, absent)
 
 
 @torch.no_grad()
@@ -79,10 +81,10 @@ def top_tokens(
     model: Any, layer: int, head: int, *, sources: Any = None, k: int = 5, state: str | None = None
 ) -> pd.DataFrame:
     """Each source's k most promoted and most suppressed tokens, in the whole vocabulary."""
-    seam = open_model(model)
-    as_heads([(layer, head)], seam.shape, seam.layers)
-    vocabulary = Vocabulary(seam)
-    writer, label = Writer(vocabulary, sources, state), vocabulary.label
+    adapter = open_model(model)
+    as_heads([(layer, head)], adapter.shape, adapter.layers)
+    vocabulary = Vocabulary(model)
+    writer, label = Writer(adapter, sources, state), vocabulary.label
     k = check_count("k", k, 1, min(vocabulary.size, MAX_SOURCES))
     rows, sources = [], iter(writer.sources)
     for final in writer.final(layer, writer.writes(layer, [head])[0]).split(256):

@@ -14,10 +14,10 @@ from einops import einsum, reduce
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from lensheads import digits
 from lensheads.errors import LensheadsError
+from lensheads.inputs import digits
+from lensheads.models.adapter import ModelAdapter
 from lensheads.models.check import open_model
-from lensheads.models.seam import Seam
 from lensheads.results.head import as_heads
 from lensheads.results.qk import QKMap
 
@@ -26,8 +26,8 @@ def qk_map(model: Any, layer: int, head: int) -> QKMap:
     """The scores from ANS to each digit at each position and to itself, and, over all lists,
     where each head's attention goes.
     """
-    seam = open_model(model)
-    [name] = as_heads([(layer, head)], seam.shape, seam.layers)
+    adapter = open_model(model)
+    [name] = as_heads([(layer, head)], adapter.shape, adapter.layers)
     if not digits.is_digit_model(model):
         raise LensheadsError(
             "qk_map reads the ANS query of a max-of-five-digits model. "
@@ -35,12 +35,12 @@ def qk_map(model: Any, layer: int, head: int) -> QKMap:
         )
     lists, places = digits.all_lists(), digits.DIGIT_POSITIONS
     if layer == 0:
-        table = _scores(seam, layer, torch.arange(10)[:, None].expand(10, 5))
+        table = _scores(adapter, layer, torch.arange(10)[:, None].expand(10, 5))
         digit_at = torch.zeros(len(lists), table.shape[1], dtype=torch.long)
         digit_at[:, places] = lists
         scores = table[digit_at, torch.arange(table.shape[1])]
     else:
-        scores = torch.cat([_scores(seam, layer, part) for part in lists.split(2000)])
+        scores = torch.cat([_scores(adapter, layer, part) for part in lists.split(2000)])
 
     ours = scores[..., head].double()
     by_digit = [_mean_by(lists[:, i], ours[:, place]) for i, place in enumerate(places)]
@@ -54,14 +54,18 @@ def qk_map(model: Any, layer: int, head: int) -> QKMap:
     return QKMap(name, torch.stack(by_digit), to_self, _mean_by(maxima, shares).transpose(0, 1))
 
 
-def _scores(seam: Seam, layer: int, lists: Int[Tensor, "list 5"]) -> Float[Tensor, "list key head"]:
+def _scores(
+    adapter: ModelAdapter, layer: int, lists: Int[Tensor, "list 5"]
+) -> Float[Tensor, "list key head"]:
     """From q and k, since a native model's `hook_attn_scores` fires after the softmax."""
     seen: dict[str, Tensor] = {}
-    hooks = [seam.hook(layer, site, partial(seen.__setitem__, site)) for site in ("query", "key")]
-    with seam.running(hooks):
-        seam.forward(digits.digit_tokens(lists).to(seam.device), depth=layer + 1)
+    hooks = [
+        adapter.hook(layer, site, partial(seen.__setitem__, site)) for site in ("query", "key")
+    ]
+    with adapter.running(hooks):
+        adapter.forward(digits.digit_tokens(lists).to(adapter.device), depth=layer + 1)
     q, k = seen["query"][:, digits.ANS_POSITION].float(), seen["key"].float()
-    return einsum(q, k, "list head d, list key head d -> list key head").cpu() / seam.score_scale
+    return einsum(q, k, "list head d, list key head d -> list key head").cpu() / adapter.score_scale
 
 
 def _mean_by(digit: Int[Tensor, " list"], values: Tensor) -> Tensor:

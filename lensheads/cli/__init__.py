@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from lensheads.cli import circuits, demo, scoring, using
+from lensheads.cli import circuits, demo, export, knockout, rank, scoring
 from lensheads.errors import LensheadsError
 
 app = typer.Typer(
@@ -19,9 +19,9 @@ for command in (
     scoring.score,
     scoring.sweep,
     circuits.ov,
-    using.knockout,
-    using.rank,
-    using.export,
+    knockout.knockout,
+    rank.rank,
+    export.export,
     scoring.report,
     circuits.train,
 ):

@@ -60,14 +60,14 @@ def draw_circuits(
     import pandas as pd
 
     from lensheads import files
-    from lensheads.digits import is_digit_model
     from lensheads.engine.plan import progress_bar
+    from lensheads.inputs.digits import is_digit_model
     from lensheads.models.check import open_model
     from lensheads.report.circuits import circuits_page
 
-    seam = open_model(model)
-    layers = seam.layers if layer is None else [layer]
-    heads = [(n, h) for n in layers for h in (range(seam.n_heads) if head is None else [head])]
+    adapter = open_model(model)
+    layers = adapter.layers if layer is None else [layer]
+    heads = [(n, h) for n in layers for h in (range(adapter.n_heads) if head is None else [head])]
     maps, qks = [], []
     with progress_bar("Mapping", len(heads), 0) as bar:
         for name in heads:
@@ -85,7 +85,7 @@ def draw_circuits(
         c.show(f"{maps[0].head}, token only", maps[0].token_only.summary())
         c.say(f"\n{maps[0].verdict}")
     else:
-        record = {"model": seam.name, "verdicts": verdicts}
+        record = {"model": adapter.name, "verdicts": verdicts}
         files.write_json(
             files.claim(out, "heads.json", record.__eq__, overwrite) / "heads.json", record
         )
@@ -96,8 +96,8 @@ def draw_circuits(
             best = sorted(maps, key=lambda m: -float(m.token_only.margins.median()))[:_DRAWN]
             verdicts = {str(m.head): m.verdict for m in best}
         frame = pd.DataFrame({"head": list(verdicts), "verdict": list(verdicts.values())})
-        c.show(f"Does it copy? {len(verdicts)} of {len(maps)} heads of {seam.name}", frame)
-    page = circuits_page(seam.shape, maps, qks).save(out / "report.html", overwrite=True)
+        c.show(f"Does it copy? {len(verdicts)} of {len(maps)} heads of {adapter.name}", frame)
+    page = circuits_page(adapter.shape, maps, qks).save(out / "report.html", overwrite=True)
     c.say(f"\nMaps and margins: {page}")
 
 

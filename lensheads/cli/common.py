@@ -18,6 +18,8 @@ def _option(text: str, panel: dict[str, Any]) -> Any:
     return Option(help=text, **panel)
 
 
+SCORES = "A result folder, or another tool's file of head scores."
+
 Model = Annotated[str, Argument(help="A Hugging Face name, a folder, max-digit or three-heads.")]
 Items = Annotated[
     Path, Argument(help="JSON Lines, JSON, CSV or TSV: context, fact, question, answer.")

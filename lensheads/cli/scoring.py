@@ -100,7 +100,7 @@ class _Run:
     ) -> None:
         from lensheads.detectors import choose
         from lensheads.scoring.journal import Journal
-        from lensheads.scoring.processes import Team
+        from lensheads.scoring.processes import Processes
 
         self.options: dict[str, Any] = {
             "out": out,
@@ -112,15 +112,15 @@ class _Run:
         }
         choose(self.options["detectors"], protocol, answered=True)
         Journal(out).check_usable()
-        self._team = Team(distributed=True)
-        self.leads = self._team.rank == 0
+        self._processes = Processes(distributed=True)
+        self.leads = self._processes.rank == 0
 
     def load(self, name: str, device: Any, dtype: str | None, device_map: str | None) -> Any:
-        if self._team.size > 1 and device_map:
+        if self._processes.size > 1 and device_map:
             raise LensheadsError(
                 "--device-map gives one process every GPU. Run it without a launcher."
             )
-        own = self._team.device if device in (None, "cuda") else None
+        own = self._processes.device if device in (None, "cuda") else None
         return c.load(name, own or device, dtype, device_map)
 
     def score(self, model: Any, items: Any) -> Any:

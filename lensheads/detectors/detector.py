@@ -9,11 +9,11 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from lensheads.engine.probe import Layout, padded
+from lensheads.engine.suffix import Layout, padded
 from lensheads.errors import LensheadsError, check_choice
-from lensheads.models.seam import Seam
-from lensheads.models.tap import LayerView
-from lensheads.prompt import Prompt
+from lensheads.inputs.prompt import Prompt
+from lensheads.models.adapter import ModelAdapter
+from lensheads.models.recorder import LayerAttention
 
 Credit = Float[Tensor, "batch head step source"]
 
@@ -63,8 +63,10 @@ class Detector:
 class Steps:
     """The steps of one kind in a batch of prompts: all that is the same in every layer."""
 
-    def __init__(self, seam: Seam, prompts: Sequence[Prompt], layout: Layout, at: str) -> None:
-        self.seam, self.prompts, self.layout = seam, prompts, layout
+    def __init__(
+        self, adapter: ModelAdapter, prompts: Sequence[Prompt], layout: Layout, at: str
+    ) -> None:
+        self.adapter, self.prompts, self.layout = adapter, prompts, layout
         self.positions = [STEPS[at](prompt) for prompt in prompts]
         self.queries, real = layout.queries(self.positions)
         self.weights = real / real.sum(dim=1, keepdim=True).clamp(min=1)
@@ -77,7 +79,7 @@ class Steps:
 
     @cached_property
     def unembedding(self) -> Float[Tensor, "batch step d_model"]:
-        return self.seam.W_U.T[self.targets].float()
+        return self.adapter.W_U.T[self.targets].float()
 
     @cached_property
     def answer_in_fact(self) -> Bool[Tensor, "batch source"]:
@@ -87,7 +89,7 @@ class Steps:
 class Reading:
     """What one layer's heads read and write at a detector's steps. All of it is in float32."""
 
-    def __init__(self, view: LayerView, steps: Steps) -> None:
+    def __init__(self, view: LayerAttention, steps: Steps) -> None:
         self._view, self._steps = view.at(steps.queries), steps
         self.layer: int = view.layer
         self._device = view.pattern.device
@@ -100,10 +102,10 @@ class Reading:
     @cached_property
     def write(self) -> Credit:
         """u_y · W_O v_j: the push toward the step's token y, if the head attended to j alone."""
-        seam, toward = self._steps.seam, self._steps.unembedding
+        adapter, toward = self._steps.adapter, self._steps.unembedding
         if self._view.final_scale is not None:
-            toward = seam.through_final_norm(toward, self._view.final_scale)
-        return self._view.along(self._view.outlet.pull(toward.to(self._device)))
+            toward = adapter.through_final_norm(toward, self._view.final_scale)
+        return self._view.along(self._view.projection.pull(toward.to(self._device)))
 
     @property
     def slope(self) -> Credit:
@@ -116,7 +118,7 @@ class Reading:
     def values(self) -> Float[Tensor, "batch head source d_head"]:
         """v_j, for each query head."""
         values = self._view.values.float()
-        return values.repeat_interleave(self._steps.seam.n_heads // values.shape[1], dim=1)
+        return values.repeat_interleave(self._steps.adapter.n_heads // values.shape[1], dim=1)
 
     @property
     def tokens(self) -> Int[Tensor, "batch 1 1 source"]:

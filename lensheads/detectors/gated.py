@@ -16,41 +16,41 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lensheads.detectors.detector import STEPS, Detector
-from lensheads.detectors.recipe import Tally, Terms
+from lensheads.detectors.recipe import CreditSums, Terms
 from lensheads.engine.budget import Budget
-from lensheads.engine.past import Past
-from lensheads.engine.probe import Probe, padded
-from lensheads.models.tap import LayerView, Tap
-from lensheads.prompt import Prompt
+from lensheads.engine.prefix import PrefixCache
+from lensheads.engine.suffix import SuffixRun, padded
+from lensheads.inputs.prompt import Prompt
+from lensheads.models.recorder import AttentionRecorder, LayerAttention
 
 Detail = dict[int, Tensor]  # for each traced row, [layer, head, source]
 
 
 def integrate(
     detector: Detector,
-    past: Past,
+    prefix: PrefixCache,
     prompts: Sequence[Prompt],
     traced: Sequence[int],
     *,
     midpoints: int,
 ) -> tuple[Terms, Detail]:
     """A credit, averaged over gates from 0 to 1. Each prompt and gate is one row of a batch."""
-    terms = torch.zeros(2, len(prompts), *past.seam.shape)
+    terms = torch.zeros(2, len(prompts), *prefix.adapter.shape)
     detail: Detail = {row: torch.zeros(()) for row in traced}
     answered = [row for row, prompt in enumerate(prompts) if prompt.answer]
     points = list(product(answered, ((n + 0.5) / midpoints for n in range(midpoints))))
     # A backward pass keeps every layer's activations, so its batches are smaller.
     longest = max(len(prompt.ids) for prompt in prompts)
-    size = max(1, Budget.of(past.seam).rows(past.width, longest) // 2)
+    size = max(1, Budget.of(prefix.adapter).rows(prefix.width, longest) // 2)
 
     for first in range(0, len(points), size):
         rows, gates = map(list, zip(*points[first : first + size], strict=True))
         detailed = [i for i, row in enumerate(rows) if row in traced]
         batch = [prompts[row] for row in rows]
-        tally = _gated_run(detector, past.fork(rows), batch, torch.tensor(gates), detailed)
-        terms.index_add_(1, torch.tensor(rows), tally.terms(detector) / midpoints)
+        sums = _gated_run(detector, prefix.fork(rows), batch, torch.tensor(gates), detailed)
+        terms.index_add_(1, torch.tensor(rows), sums.terms(detector) / midpoints)
         for i in detailed:
-            detail[rows[i]] = detail[rows[i]] + tally.detail(detector, i) / midpoints
+            detail[rows[i]] = detail[rows[i]] + sums.detail(detector, i) / midpoints
     return terms, detail
 
 
@@ -66,21 +66,24 @@ def log_odds(
 
 def _gated_run(
     detector: Detector,
-    past: Past,
+    prefix: PrefixCache,
     prompts: Sequence[Prompt],
     gates: Float[Tensor, " batch"],
     detailed: Sequence[int],
-) -> Tally:
-    seam, probe = past.seam, Probe(past, [prompt.ids[: prompt.answer[-1]] for prompt in prompts])
-    layout = probe.layout
+) -> CreditSums:
+    adapter, suffix = (
+        prefix.adapter,
+        SuffixRun(prefix, [prompt.ids[: prompt.answer[-1]] for prompt in prompts]),
+    )
+    layout = suffix.layout
     fact, real = layout.columns([prompt.fact for prompt in prompts])
     after = layout.mask([STEPS["probe"](prompt) for prompt in prompts])[:, layout.first :]
-    views, nudges = list[LayerView](), list[Tensor]()
+    views, nudges = list[LayerAttention](), list[Tensor]()
 
-    def gate(view: LayerView, z: Tensor) -> Tensor:
+    def gate(view: LayerAttention, z: Tensor) -> Tensor:
         seen = view.among(fact)
         on_fact = seen.pattern * real[:, None, None].to(z.device)
-        from_fact = view.outlet.gated(seen.read(on_fact))
+        from_fact = view.projection.gated(seen.read(on_fact))
         share = reduce(on_fact, "b head t j -> b t head 1", "sum").to(z)
         shut = (after.to(z) * (1 - gates[:, None]).to(z))[:, :, None, None]
         views.append(view)
@@ -89,12 +92,12 @@ def _gated_run(
 
     steps = [STEPS["answer"](prompt) for prompt in prompts]
     with torch.enable_grad():
-        logits = probe.logits(steps, tap=Tap(seam, edit_z=gate), grad=True)
+        logits = suffix.logits(steps, recorder=AttentionRecorder(adapter, edit_z=gate), grad=True)
         gradients = torch.autograd.grad(log_odds(logits, prompts).sum(), nudges)
 
-    tally = Tally(
-        seam, prompts, layout, [detector], views=[detector], detailed=detailed, fact_only=True
+    sums = CreditSums(
+        adapter, prompts, layout, [detector], views=[detector], detailed=detailed, fact_only=True
     )
     for view, gradient in zip(views, gradients, strict=True):
-        tally.read(replace(view, gradient=view.outlet.gated(gradient)))
-    return tally
+        sums.read(replace(view, gradient=view.projection.gated(gradient)))
+    return sums

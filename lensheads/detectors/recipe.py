@@ -12,16 +12,16 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lensheads.detectors.detector import Credit, Detector, Reading, Steps
-from lensheads.engine.probe import Layout
+from lensheads.engine.suffix import Layout
 from lensheads.errors import LensheadsError
-from lensheads.models.seam import Seam
-from lensheads.models.tap import LayerView, Tap
-from lensheads.prompt import Prompt
+from lensheads.inputs.prompt import Prompt
+from lensheads.models.adapter import ModelAdapter
+from lensheads.models.recorder import AttentionRecorder, LayerAttention
 
 Terms = Float[Tensor, "2 item layer head"]
 
 
-class Tally:
+class CreditSums:
     """Sums credits over one probe of a batch of prompts.
 
     For the rows in `detailed`, it also keeps every head's credit for each source token.
@@ -30,7 +30,7 @@ class Tally:
 
     def __init__(
         self,
-        seam: Seam,
+        adapter: ModelAdapter,
         prompts: Sequence[Prompt],
         layout: Layout,
         detectors: Sequence[Detector],
@@ -40,23 +40,23 @@ class Tally:
         fact_only: bool = False,
     ) -> None:
         self.fact_only = fact_only and not detailed
-        self.seam, self.prompts, self.layout = seam, prompts, layout
+        self.adapter, self.prompts, self.layout = adapter, prompts, layout
         self.detectors, self.views, self.detailed = detectors, views if detailed else (), detailed
         kinds = dict.fromkeys(d.at for d in (*self.detectors, *self.views))
-        self.steps = {at: Steps(seam, prompts, layout, at) for at in kinds}
+        self.steps = {at: Steps(adapter, prompts, layout, at) for at in kinds}
         self._fact = layout.columns([prompt.fact for prompt in prompts])[0]
         self._rest = {
             d.name: self._rest_weights(d) for d in detectors if d.baseline in ("context", "visible")
         }
         self._sums: dict[tuple[str, str | int], dict[int, Tensor]] = defaultdict(dict)
 
-    def tap(self, *, final_norm: bool = False) -> Tap:
-        """The hooks that feed this tally."""
+    def recorder(self, *, final_norm: bool = False) -> AttentionRecorder:
+        """The hooks that feed these sums."""
         checked = torch.cat([steps.queries for steps in self.steps.values()], dim=1)
-        return Tap(self.seam, self.read, checked=checked, final_scale=final_norm)
+        return AttentionRecorder(self.adapter, self.read, checked=checked, final_scale=final_norm)
 
     @torch.no_grad()
-    def read(self, view: LayerView) -> None:
+    def read(self, view: LayerAttention) -> None:
         device = view.pattern.device
         if self.fact_only:
             view = view.among(self._fact)
@@ -79,8 +79,8 @@ class Tally:
                 kept = by_source[row, :, first : first + self.prompts[row].start]
                 self._sums[detector.name, row][view.layer] = kept.to("cpu", copy=True)
 
-    def terms(self, detector: Detector, null: "Tally | None" = None) -> Terms:
-        """Each prompt's fact and baseline terms. `null` is the tally of the "N/A" run."""
+    def terms(self, detector: Detector, null: "CreditSums | None" = None) -> Terms:
+        """Each prompt's fact and baseline terms. `null` holds the sums of the "N/A" run."""
         on_fact = self._stacked(detector.name, "fact")  # [layer, batch, head, token]
         if detector.baseline == "null":
             assert null
@@ -129,13 +129,15 @@ class Tally:
     def _stacked(self, name: str, part: str | int) -> Tensor:
         """All layers, with NaN for those that have no attention."""
         by_layer = self._sums[name, part]
-        if len(by_layer) < len(self.seam.layers):
+        if len(by_layer) < len(self.adapter.layers):
             raise LensheadsError("The hooks have not seen every layer yet. Run the model first.")
-        seen = torch.stack([by_layer[layer].to(self.seam.device) for layer in self.seam.layers])
+        seen = torch.stack(
+            [by_layer[layer].to(self.adapter.device) for layer in self.adapter.layers]
+        )
         if not seen.isfinite().all():
             raise LensheadsError(f"The credit of {name!r} is NaN or infinite on this input.")
-        stacked = torch.full((self.seam.n_layers, *seen.shape[1:]), torch.nan)
-        stacked[self.seam.layers] = seen.cpu()
+        stacked = torch.full((self.adapter.n_layers, *seen.shape[1:]), torch.nan)
+        stacked[self.adapter.layers] = seen.cpu()
         return stacked
 
 

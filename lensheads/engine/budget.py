@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lensheads.models.seam import Seam
+from lensheads.models.adapter import ModelAdapter
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class Budget:
     batch: int  # rows times length, in one batch
 
     @classmethod
-    def of(cls, seam: Seam) -> "Budget":
-        return cls(1024, 256, 4096) if seam.device.type == "cpu" else cls(8192, 1024, 32768)
+    def of(cls, adapter: ModelAdapter) -> "Budget":
+        return cls(1024, 256, 4096) if adapter.device.type == "cpu" else cls(8192, 1024, 32768)
 
     def rows(self, held: int, length: int) -> int:
         """How many probes of this length to run at once, on a past of `held` tokens."""

@@ -8,7 +8,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from lensheads.engine.budget import Budget
-from lensheads.models.seam import Seam
+from lensheads.models.adapter import ModelAdapter
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,11 @@ class Job:
     length: int  # tokens in all
 
 
-def plan(seam: Seam, jobs: Sequence[Job]) -> list[list[int]]:
+def plan(adapter: ModelAdapter, jobs: Sequence[Job]) -> list[list[int]]:
     """Batches of indices into `jobs`."""
-    budget = Budget.of(seam)
+    budget = Budget.of(adapter)
     # Padding would run through a recurrent state, and a user's hooks expect one row.
-    alone = seam.hybrid or seam.hooked or seam.rope_switch is not None
+    alone = adapter.hybrid or adapter.hooked or adapter.rope_switch is not None
     short = [i for i, job in enumerate(jobs) if job.start <= budget.short and not alone]
     batches: list[list[int]] = []
     longest = held = 0

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 
 from lensheads.engine.budget import Budget
-from lensheads.engine.past import Past
-from lensheads.models.seam import Seam
+from lensheads.engine.prefix import PrefixCache
+from lensheads.models.adapter import ModelAdapter
 
 _ONE_PASS = 2048  # up to this length, a user's hooks see each prompt whole, as they expect
 
@@ -13,38 +13,40 @@ _ONE_PASS = 2048  # up to this length, a user's hooks see each prompt whole, as 
 class Prefiller:
     """Holds one context's cache at a time. Layers from `depth` up are never run."""
 
-    def __init__(self, seam: Seam, *, depth: int | None = None) -> None:
-        self.seam, self.depth, self.budget = seam, depth, Budget.of(seam)
-        self._held: tuple[list[int], Past] | None = None
+    def __init__(self, adapter: ModelAdapter, *, depth: int | None = None) -> None:
+        self.adapter, self.depth, self.budget = adapter, depth, Budget.of(adapter)
+        self._held: tuple[list[int], PrefixCache] | None = None
 
-    def prefill(self, contexts: Sequence[list[int]], *, longest: int) -> Past:
+    def prefill(self, contexts: Sequence[list[int]], *, longest: int) -> PrefixCache:
         """A past with one row for each context. `longest` is the length that probes will reach."""
-        seam = self.seam
-        switched = seam.rope_switch is not None and longest > seam.rope_switch
-        if switched and len(contexts[0]) > (seam.rope_switch or 0):
-            past = Past.empty(seam)  # only a single chunk is rotated as the probe will be
-            past.extend(contexts, at_once=True, depth=self.depth)
-            return past
-        if switched or not seam.keeps_cache or (seam.hooked and longest <= _ONE_PASS):
-            return Past(seam, None, [0] * len(contexts))
+        adapter = self.adapter
+        switched = adapter.rope_switch is not None and longest > adapter.rope_switch
+        if switched and len(contexts[0]) > (adapter.rope_switch or 0):
+            prefix = PrefixCache.empty(
+                adapter
+            )  # only a single chunk is rotated as the probe will be
+            prefix.extend(contexts, at_once=True, depth=self.depth)
+            return prefix
+        if switched or not adapter.keeps_cache or (adapter.hooked and longest <= _ONE_PASS):
+            return PrefixCache(adapter, None, [0] * len(contexts))
 
         shared = common_beginning(contexts)
         trunk = self._take(shared)
         trunk.extend([shared[trunk.width :]], depth=self.depth)
         self._held = shared, trunk
-        past = trunk.fork([0] * len(contexts))
-        past.extend([row[len(shared) :] for row in contexts], depth=self.depth)
-        return past
+        prefix = trunk.fork([0] * len(contexts))
+        prefix.extend([row[len(shared) :] for row in contexts], depth=self.depth)
+        return prefix
 
     def forget(self) -> None:
         self._held = None
 
-    def _take(self, tokens: list[int]) -> Past:
+    def _take(self, tokens: list[int]) -> PrefixCache:
         """The held past, cut back to what it shares with `tokens`. A failure then leaves none."""
         held, self._held = self._held, None
         keep = len(common_beginning([held[0], tokens])) if held else 0
-        if not held or not keep or (self.seam.hybrid and keep < len(held[0])):
-            return Past.empty(self.seam)
+        if not held or not keep or (self.adapter.hybrid and keep < len(held[0])):
+            return PrefixCache.empty(self.adapter)
         held[1].crop(keep)
         return held[1]
 

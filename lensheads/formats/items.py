@@ -11,8 +11,8 @@ from lensheads.errors import LensheadsError
 from lensheads.files import PathLike
 from lensheads.formats.questions import question_of
 from lensheads.formats.records import Record, fact_of, need, read_records, texts
-from lensheads.items import Item, as_items
-from lensheads.text import numbered
+from lensheads.inputs.items import Item, as_items
+from lensheads.inputs.text import numbered
 
 REQUIRED = ("context", "fact", "question")
 

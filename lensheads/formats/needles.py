@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from lensheads import files
 from lensheads.errors import FileError, LensheadsError
 from lensheads.formats.records import Record, need, read_records, texts
-from lensheads.items import Needle
-from lensheads.tokens import FIRST_NAMES
+from lensheads.inputs.items import Needle
+from lensheads.inputs.tokens import FIRST_NAMES
 
 _WU = {"needle": "fact", "real_needle": "answer"}
 _SLOT = re.compile(r"\{(\d+|CHAR)\}")

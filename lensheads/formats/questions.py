@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from lensheads.errors import LensheadsError, check_count
 from lensheads.files import PathLike
 from lensheads.formats.records import Record, fact_of, need, read_records, texts
-from lensheads.items import Item
-from lensheads.text import bare_sentence_spans
+from lensheads.inputs.items import Item
+from lensheads.inputs.text import bare_sentence_spans
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from lensheads import files
 from lensheads.errors import FileError, LensheadsError
-from lensheads.items import MAX_CHARACTERS, MAX_ITEMS
+from lensheads.inputs.items import MAX_CHARACTERS, MAX_ITEMS
 
 T = TypeVar("T")
 Record = dict[str, Any]

@@ -1,1 +1,1 @@
-"""The seam: the only place that knows TransformerLens versions and model families."""
+"""The only place that knows TransformerLens versions and model families."""

@@ -8,7 +8,7 @@ from einops import rearrange
 from torch import Tensor
 
 from lensheads.errors import ModelError
-from lensheads.models.seam import require_bridge
+from lensheads.models.adapter import require_bridge
 
 # The weights of such a model, in TransformerLens's layout.
 AXES = {

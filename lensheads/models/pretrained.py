@@ -1,4 +1,4 @@
-"""Load a Hugging Face model as a raw TransformerBridge, with a twin for fast prefills."""
+"""Load a Hugging Face model as a raw TransformerBridge, with a fused copy for fast prefills."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from huggingface_hub.errors import GatedRepoError
 
 from lensheads.errors import LensheadsError, ModelError, check_choice
 from lensheads.models.check import open_model
-from lensheads.models.twin import adopt, make_twin
+from lensheads.models.fused import adopt, make_fused_copy
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -74,13 +74,13 @@ def wrap(name: str, model: Any, tokenizer: Any) -> Any:
         raise ModelError(f"{name} was partly offloaded. Its weights must fit on the devices given.")
     if getattr(model.config, "attn_logit_softcapping", None):  # fused attention would skip the cap
         model.set_attn_implementation("eager")
-    twin = make_twin(model.eval())
+    fused = make_fused_copy(model.eval())
     bridge = TransformerBridge.boot_transformers(
         name, hf_model=model, tokenizer=tokenizer, dtype=model.dtype
     )
     bridge.eval()
     open_model(bridge)
-    adopt(bridge, twin)
+    adopt(bridge, fused)
     return bridge
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from lensheads.text import shorten, visible
+from lensheads.inputs.text import shorten, visible
 
 BLUE, RED, GREY, ABSENT = "#2166ac", "#b2182b", "#777777", "#c8c8c8"
 _UPPER = [(0.5, "#ffffff"), (0.75, "#67a9cf"), (1.0, BLUE)]

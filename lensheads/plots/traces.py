@@ -8,8 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from lensheads.inputs.text import shorten
 from lensheads.plots.style import COLOURS, finish, plain
-from lensheads.text import shorten
 
 _MOST_SENTENCES = 16
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lensheads.digits import DIGIT_POSITIONS
+from lensheads.inputs.digits import DIGIT_POSITIONS
 from lensheads.report.page import Page, packed
 from lensheads.results.ov import OVMap
 from lensheads.results.qk import QKMap

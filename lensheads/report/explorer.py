@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from lensheads.inputs.text import counted, shorten
 from lensheads.report.page import Page, packed
 from lensheads.results.result import Result
 from lensheads.results.trace import VIEWS, Trace
-from lensheads.text import counted, shorten
 
 DETECTORS = {
     "wu": "How often the head looks hardest at the very token being written, inside the fact.",

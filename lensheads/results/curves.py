@@ -9,12 +9,12 @@ from plotly.graph_objects import Figure
 from torch import Tensor
 
 from lensheads import files
+from lensheads.inputs.text import counted
 from lensheads.plots.export import save_figure
 from lensheads.plots.interventions import knockout_curves
 from lensheads.results.bootstrap import bounds, resampled_means
 from lensheads.results.head import Head
 from lensheads.results.table import as_text
-from lensheads.text import counted
 
 Curve = dict[str, list[float]]  # for each ranking, one number for each k
 

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from lensheads.errors import LensheadsError
-from lensheads.text import shorten
+from lensheads.inputs.text import shorten
 
 _NAME = re.compile(r"\s*L?(\d+)\s*[H.-]\s*(\d+)\s*", re.IGNORECASE)
 

@@ -7,10 +7,10 @@ from jaxtyping import Bool, Float
 from plotly.graph_objects import Figure
 from torch import Tensor
 
+from lensheads.inputs.text import counted, shorten
 from lensheads.plots.interventions import before_and_after
 from lensheads.results.head import Head
 from lensheads.results.table import as_text
-from lensheads.text import counted, shorten
 
 
 @dataclass(frozen=True, repr=False, eq=False)

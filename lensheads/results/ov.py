@@ -12,11 +12,11 @@ from torch import Tensor
 
 from lensheads import files
 from lensheads.errors import LensheadsError, check_choice
+from lensheads.inputs.text import shorten
 from lensheads.plots import circuits as plots
 from lensheads.plots.export import save_figure, save_page
 from lensheads.results.head import Head
 from lensheads.results.table import as_text
-from lensheads.text import shorten
 
 _RANK_ONE = 0.99  # of the squared singular values, in the first
 _MAPS = ("token_only", "position_only", "token_position", "position_mean")

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from plotly.graph_objects import Figure
 from torch import Tensor
 
-from lensheads.digits import DIGIT_POSITIONS
+from lensheads.inputs.digits import DIGIT_POSITIONS
 from lensheads.plots.circuits import qk_lines
 from lensheads.results.head import Head
 

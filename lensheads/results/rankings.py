@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lensheads.errors import LensheadsError, check_count
-from lensheads.text import counted
+from lensheads.inputs.text import counted
 
 
 @dataclass(frozen=True, repr=False, eq=False)

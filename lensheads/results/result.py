@@ -16,6 +16,7 @@ from torch import Tensor
 
 from lensheads import files
 from lensheads.errors import LensheadsError, check_choice
+from lensheads.inputs.text import counted
 from lensheads.plots.heads import heatmaps
 from lensheads.results import store
 from lensheads.results.compare import compare
@@ -23,7 +24,6 @@ from lensheads.results.scores import HeadScores, by_length_and_depth
 from lensheads.results.table import Table
 from lensheads.results.trace import Trace
 from lensheads.results.trial import Trial, trials_frame
-from lensheads.text import counted
 
 
 @dataclass(frozen=True, repr=False, eq=False)

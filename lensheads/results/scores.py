@@ -13,13 +13,13 @@ from plotly.graph_objects import Figure
 from torch import Tensor
 
 from lensheads.errors import LensheadsError, check_choice, check_count
+from lensheads.inputs.text import counted
 from lensheads.plots import heads as plots
 from lensheads.results.bootstrap import bounds, resampled_means
 from lensheads.results.compare import compare
 from lensheads.results.head import Group, Head, as_heads
 from lensheads.results.table import Table, number
 from lensheads.results.trial import Trial, trials_frame
-from lensheads.text import counted
 
 ByHead = Float[Tensor, "layer head"]
 

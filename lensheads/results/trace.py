@@ -13,10 +13,10 @@ from plotly.graph_objects import Figure
 from torch import Tensor
 
 from lensheads.errors import LensheadsError, check_choice
+from lensheads.inputs.text import sentence_spans
 from lensheads.plots.traces import trace_bars
 from lensheads.results.head import Head, as_head
 from lensheads.results.table import as_text
-from lensheads.text import sentence_spans
 
 # Each view's name, and what it means.
 VIEWS = {

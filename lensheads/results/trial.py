@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from lensheads.items import Item
+from lensheads.inputs.items import Item
 
 OUT_OF_MEMORY = "it ran out of memory"
 

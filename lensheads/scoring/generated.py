@@ -9,9 +9,9 @@ import regex
 import snowballstemmer
 
 from lensheads.engine.decode import decode
-from lensheads.engine.past import Past
-from lensheads.prompt import Prompt
-from lensheads.text import find_answer
+from lensheads.engine.prefix import PrefixCache
+from lensheads.inputs.prompt import Prompt
+from lensheads.inputs.text import find_answer
 
 MOST_TOKENS = 50  # as in Wu's script; a longer answer gets twice its own length
 
@@ -24,34 +24,38 @@ class Reply:
 
 
 def own_replies(
-    past: Past, prompts: Sequence[Prompt], golds: Sequence[str | None], *, stop_at_gold: bool
+    prefix: PrefixCache,
+    prompts: Sequence[Prompt],
+    golds: Sequence[str | None],
+    *,
+    stop_at_gold: bool,
 ) -> list[tuple[list[int], list[int]]]:
     """For each prompt, its tokens up to the answer, and what the model writes after them."""
-    frame = prompts[0].frame
+    template = prompts[0].template
     openings = [_opening(prompt, gold) for prompt, gold in zip(prompts, golds, strict=True)]
 
     def finished(row: int, ids: list[int]) -> bool:
         text = _text(prompts[row], ids)
-        if not frame.chat and "\n" in text.lstrip():  # a base model never stops by itself
+        if not template.chat and "\n" in text.lstrip():  # a base model never stops by itself
             return True
         found = find_answer(text, gold) if stop_at_gold and (gold := golds[row]) else None
         # Two more characters tell "30" from "300" and "30.5", unless one is still half written.
         return found is not None and len(text.rstrip("\ufffd")) >= found[1] + 2
 
     most = [max(MOST_TOKENS, 2 * len(prompt.answer)) for prompt in prompts]
-    return list(zip(openings, decode(past, openings, most=most, finished=finished), strict=True))
+    return list(zip(openings, decode(prefix, openings, most=most, finished=finished), strict=True))
 
 
-def own_answer(past: Past, prompt: Prompt, gold: str | None) -> str:
-    [(_, ids)] = own_replies(past, [prompt], [gold], stop_at_gold=False)
+def own_answer(prefix: PrefixCache, prompt: Prompt, gold: str | None) -> str:
+    [(_, ids)] = own_replies(prefix, [prompt], [gold], stop_at_gold=False)
     return _text(prompt, ids).strip()
 
 
 def generate(
-    past: Past, prompts: Sequence[Prompt], golds: Sequence[str], protocol: str
+    prefix: PrefixCache, prompts: Sequence[Prompt], golds: Sequence[str], protocol: str
 ) -> list[Reply]:
     authors = protocol == "authors"
-    written = own_replies(past, prompts, golds, stop_at_gold=not authors)
+    written = own_replies(prefix, prompts, golds, stop_at_gold=not authors)
     replies = []
     for prompt, gold, (opening, ids) in zip(prompts, golds, written, strict=True):
         text, first = _text(prompt, ids), len(opening)
@@ -88,7 +92,7 @@ def _opening(prompt: Prompt, gold: str | None) -> list[int]:
 
 
 def _text(prompt: Prompt, ids: list[int]) -> str:
-    return prompt.frame.tokenizer.decode(
+    return prompt.template.tokenizer.decode(
         ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
     )
 

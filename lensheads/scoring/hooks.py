@@ -7,13 +7,13 @@ import torch
 
 from lensheads.detectors import choose
 from lensheads.detectors.detector import STEPS, Detector
-from lensheads.detectors.recipe import Tally
-from lensheads.engine.probe import Layout
+from lensheads.detectors.recipe import CreditSums
+from lensheads.engine.suffix import Layout
 from lensheads.errors import LensheadsError
+from lensheads.inputs.prompt import Prompt
+from lensheads.models.adapter import Hook, ModelAdapter
 from lensheads.models.check import open_model
-from lensheads.models.seam import Hook, Seam
-from lensheads.models.tap import LayerView, Tap
-from lensheads.prompt import Prompt
+from lensheads.models.recorder import AttentionRecorder, LayerAttention
 from lensheads.results.result import Result
 from lensheads.results.trial import Trial, digest
 from lensheads.scoring.method import Method
@@ -40,27 +40,29 @@ class Hooks:
         protocol: str = "default",
         final_norm: bool = False,
     ) -> None:
-        self._seam, self._prompt, self._named = open_model(model), prompt, detectors is not None
+        self._adapter, self._prompt, self._named = open_model(model), prompt, detectors is not None
         chosen = choose(detectors, protocol, answered=bool(prompt.answer))
         self._method = Method(chosen, protocol, final_norm=final_norm)
         self._method.require_answers([] if prompt.answer else ["0"])
         if own := [detector.name for detector in chosen if detector.runs]:
             raise LensheadsError(f"{own[0]} needs runs of its own, so use lh.score for it.")
         length, nulled = len(prompt.ids), self._method.nulled
-        self._real = _Run(self._seam, prompt, chosen, final_norm, [length])
+        self._real = _Run(self._adapter, prompt, chosen, final_norm, [length])
         # The "N/A" prompt may come with the reply or without it.
         shorter = prompt.question[-1] - prompt.null.question[-1]
         lengths = range(len(prompt.null.ids), length - shorter + 1)
-        self._null = _Run(self._seam, prompt.null, nulled, False, lengths) if nulled else None
+        self._null = _Run(self._adapter, prompt.null, nulled, False, lengths) if nulled else None
 
-        self.fwd_hooks: list[Hook] = self._real.tap.hooks()
-        self.null_hooks: list[Hook] = self._null.tap.hooks() if self._null else []
-        self.names = sorted({n for name, _ in self.fwd_hooks for n in self._seam.spellings(name)})
+        self.fwd_hooks: list[Hook] = self._real.recorder.hooks()
+        self.null_hooks: list[Hook] = self._null.recorder.hooks() if self._null else []
+        self.names = sorted(
+            {n for name, _ in self.fwd_hooks for n in self._adapter.spellings(name)}
+        )
 
     def result(self) -> Result:
         """The scores of the last run. Without the "N/A" run, the default set leaves qrhead out."""
-        method, null = self._method, self._null.tally if self._null else None
-        if not self._real.tally:
+        method, null = self._method, self._null.sums if self._null else None
+        if not self._real.sums:
             raise LensheadsError("The hooks have seen nothing yet. Run the model with them first.")
         if method.nulled and null is None:
             rest = [detector for detector in method.detectors if detector.baseline != "null"]
@@ -71,11 +73,13 @@ class Hooks:
                 )
             method = Method(rest, method.protocol, final_norm=method.final_norm)
         for run in filter(None, (self._real, self._null)):
-            run.tap.confirm()
+            run.recorder.confirm()
         prompt = self._prompt
-        terms = [self._real.tally.terms(detector, null) for detector in method.detectors]
+        terms = [self._real.sums.terms(detector, null) for detector in method.detectors]
         trial = Trial.of(0, prompt.item, len(prompt.ids), copyable=copyable(prompt))
-        settings = method.settings(self._seam, prompt.frame, digest([prompt.ids, prompt.fact]))
+        settings = method.settings(
+            self._adapter, prompt.template, digest([prompt.ids, prompt.fact])
+        )
         return Result(settings, (trial,), torch.stack(terms, dim=1))
 
 
@@ -84,38 +88,45 @@ class _Run:
 
     def __init__(
         self,
-        seam: Seam,
+        adapter: ModelAdapter,
         prompt: Prompt,
         detectors: list[Detector],
         final_norm: bool,
         lengths: Sequence[int],
     ) -> None:
-        self.seam, self.prompt, self.detectors, self.lengths = seam, prompt, detectors, lengths
-        self.tally: Tally | None = None
+        self.adapter, self.prompt, self.detectors, self.lengths = (
+            adapter,
+            prompt,
+            detectors,
+            lengths,
+        )
+        self.sums: CreditSums | None = None
         steps = sorted({step for detector in detectors for step in STEPS[detector.at](prompt)})
-        self.tap = Tap(seam, self._read, checked=torch.tensor([steps]), final_scale=final_norm)
+        self.recorder = AttentionRecorder(
+            adapter, self._read, checked=torch.tensor([steps]), final_scale=final_norm
+        )
 
     def replay(self, cache: Any) -> None:
-        self.tap.replay(cache)
-        embedded = self.seam.cached(cache, "hook_embed")
+        self.recorder.replay(cache)
+        embedded = self.adapter.cached(cache, "hook_embed")
         if embedded is not None:  # by direction, since some families scale their embeddings
-            expected = self.seam.model.W_E[self.prompt.ids].detach().float()
+            expected = self.adapter.model.W_E[self.prompt.ids].detach().float()
             alike = torch.cosine_similarity(embedded[0, : len(expected)].float(), expected, dim=-1)
             if (alike[expected.any(dim=-1)] < 0.99).any():
                 raise LensheadsError("This cache was made from other tokens than the prompt's.")
 
-    def _read(self, view: LayerView) -> None:
+    def _read(self, view: LayerAttention) -> None:
         batch, _, queries, sources = view.pattern.shape
         if batch != 1 or queries != sources or queries not in self.lengths:
             raise LensheadsError(
                 f"This run has {batch} × {queries} tokens, but the prompt has "
                 f"1 × {len(self.prompt.ids)}. Run the model on exactly the prompt's tokens."
             )
-        if view.layer == self.seam.layers[0]:
-            layout = Layout([0], 0, view.pattern.shape[-1], self.seam.device)
-            self.tally = Tally(self.seam, [self.prompt], layout, self.detectors)
-        assert self.tally
-        self.tally.read(view)
+        if view.layer == self.adapter.layers[0]:
+            layout = Layout([0], 0, view.pattern.shape[-1], self.adapter.device)
+            self.sums = CreditSums(self.adapter, [self.prompt], layout, self.detectors)
+        assert self.sums
+        self.sums.read(view)
 
 
 def score_cache(

@@ -8,11 +8,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lensheads.detectors.detector import STEPS, Detector
-from lensheads.detectors.recipe import Tally
+from lensheads.detectors.recipe import CreditSums
 from lensheads.detectors.views import views
-from lensheads.engine.past import Past
-from lensheads.engine.probe import Probe, grade
-from lensheads.prompt import Prompt
+from lensheads.engine.prefix import PrefixCache
+from lensheads.engine.suffix import SuffixRun, grade
+from lensheads.inputs.prompt import Prompt
 from lensheads.results.head import Head
 from lensheads.results.trace import VIEWS, Trace
 from lensheads.scoring.method import Method
@@ -26,9 +26,9 @@ class Measured:
 
 
 def measure(
-    past: Past, prompts: Sequence[Prompt], method: Method, traced: Sequence[int] = ()
+    prefix: PrefixCache, prompts: Sequence[Prompt], method: Method, traced: Sequence[int] = ()
 ) -> Measured:
-    seam = past.seam
+    adapter = prefix.adapter
     answered = all(prompts[row].answer for row in traced)
     real_views, null_view = views(
         next((d.at for d in method.nulled), "question"), answered=answered
@@ -36,17 +36,19 @@ def measure(
 
     def probed(
         batch: Sequence[Prompt], detectors: list[Detector], kept: list[Detector], graded: bool
-    ) -> tuple[Tally, Tensor | None]:
+    ) -> tuple[CreditSums, Tensor | None]:
         # Tokens after the last step cannot change what is measured.
         kinds = {"question", "reply", *(d.at for d in detectors + kept)}
         rows = [p.ids[: 1 + max(step for at in kinds for step in STEPS[at](p))] for p in batch]
-        probe = Probe(past, rows)
-        tally = Tally(seam, batch, probe.layout, detectors, views=kept, detailed=traced)
-        tap = tally.tap(final_norm=method.final_norm and graded) if tally.steps else None
+        suffix = SuffixRun(prefix, rows)
+        sums = CreditSums(adapter, batch, suffix.layout, detectors, views=kept, detailed=traced)
+        recorder = sums.recorder(final_norm=method.final_norm and graded) if sums.steps else None
         if graded:
-            return tally, probe.logits([STEPS["answer"](prompt) for prompt in batch], tap=tap)
-        probe.run(tap=tap)
-        return tally, None
+            return sums, suffix.logits(
+                [STEPS["answer"](prompt) for prompt in batch], recorder=recorder
+            )
+        suffix.run(recorder=recorder)
+        return sums, None
 
     graded = method.final_norm or any(prompt.answer for prompt in prompts)
     real, logits = probed(prompts, method.probed, real_views, graded)
@@ -59,7 +61,7 @@ def measure(
     for detector in method.detectors:
         if detector.runs:
             wanted = traced if method.trace_runs else []
-            own_terms, own_detail = detector.runs(detector, past, prompts, wanted)
+            own_terms, own_detail = detector.runs(detector, prefix, prompts, wanted)
             terms.append(own_terms)
             for row in wanted:
                 detail[row][detector.name] = own_detail[row]
@@ -73,7 +75,9 @@ def measure(
         for row in (row for row, prompt in enumerate(prompts) if prompt.answer):
             grades[row] = {"correct": bool(correct[row]), "logprob": float(logprob[row])}
 
-    heads = [Head(layer, head) for layer in range(seam.n_layers) for head in range(seam.n_heads)]
+    heads = [
+        Head(layer, head) for layer in range(adapter.n_layers) for head in range(adapter.n_heads)
+    ]
     traces = {}
     for row in traced:
         assert null
@@ -81,5 +85,7 @@ def measure(
         ordered = {name: seen[name].flatten(0, 1) for name in VIEWS if name in seen}
         tokens = prompt.source.pieces()[: prompt.start]
         traces[row] = Trace(heads, tokens, ordered, prompt.context[0], prompt.fact)
-    stacked = torch.stack(terms, dim=1) if terms else torch.empty(2, 0, len(prompts), *seam.shape)
+    stacked = (
+        torch.stack(terms, dim=1) if terms else torch.empty(2, 0, len(prompts), *adapter.shape)
+    )
     return Measured(stacked, grades, traces)

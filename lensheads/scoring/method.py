@@ -8,8 +8,8 @@ from typing import Any
 from lensheads.detectors import PROTOCOLS
 from lensheads.detectors.detector import Detector
 from lensheads.errors import LensheadsError
-from lensheads.models.seam import Seam
-from lensheads.prompt import Frame
+from lensheads.inputs.prompt import PromptTemplate
+from lensheads.models.adapter import ModelAdapter
 from lensheads.scoring.fingerprint import fingerprint
 
 _LIBRARIES = ("lensheads", "transformer-lens", "transformers", "torch")
@@ -41,11 +41,13 @@ class Method:
                 "cannot do without. Give it one, or use only the detector 'qrhead'."
             )
 
-    def settings(self, seam: Seam, frame: Frame, items: str) -> dict[str, Any]:
+    def settings(
+        self, adapter: ModelAdapter, template: PromptTemplate, items: str
+    ) -> dict[str, Any]:
         """Everything that decides the scores. `items` is a digest of the items."""
         built_in = PROTOCOLS[self.protocol]
-        return seam.describe() | {
-            "template": frame.text,
+        return adapter.describe() | {
+            "template": template.text,
             "protocol": self.protocol,
             "answers": self.answers,
             "final_norm": self.final_norm,

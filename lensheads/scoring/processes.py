@@ -16,7 +16,7 @@ def launched() -> bool:
     return int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
-class Team:
+class Processes:
     """The processes of a run. Without a launcher it is this one alone."""
 
     def __init__(self, distributed: bool) -> None:

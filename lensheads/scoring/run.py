@@ -10,17 +10,17 @@ from lensheads.detectors import choose
 from lensheads.engine.plan import plan, progress_bar
 from lensheads.errors import LensheadsError, check_choice
 from lensheads.files import PathLike
-from lensheads.items import as_items
+from lensheads.inputs.items import as_items
+from lensheads.inputs.prompt import PromptTemplate
+from lensheads.inputs.text import counted, shorten
 from lensheads.models.check import open_model
-from lensheads.prompt import Frame
 from lensheads.results.result import Result, joined
 from lensheads.results.trial import OUT_OF_MEMORY
 from lensheads.scoring import detail
 from lensheads.scoring.journal import Journal
 from lensheads.scoring.method import Method
-from lensheads.scoring.processes import Team
+from lensheads.scoring.processes import Processes
 from lensheads.scoring.scorer import Scorer
-from lensheads.text import counted, shorten
 
 
 @torch.inference_mode(False)
@@ -56,34 +56,42 @@ def score(
     chosen = choose(detectors, protocol, answered=len(unanswered) < len(items))
     method = Method(chosen, protocol, answers, bool(final_norm))
     method.require_answers(unanswered)
-    scorer = Scorer(open_model(model), Frame.of(model, template), items, method, own_answers)
-    team, journal = Team(distributed), None if out is None else Journal(out)
+    scorer = Scorer(
+        open_model(model), PromptTemplate.of(model, template), items, method, own_answers
+    )
+    processes, journal = Processes(distributed), None if out is None else Journal(out)
 
     with ExitStack() as stack:
         done: list[Result] = []
         if journal:
-            done = team.first(lambda: stack.enter_context(journal.held(scorer.settings)))
-        parts = done + team.each(lambda: _score_rest(scorer, done, team, journal, progress))
+            done = processes.first(lambda: stack.enter_context(journal.held(scorer.settings)))
+        parts = done + processes.each(
+            lambda: _score_rest(scorer, done, processes, journal, progress)
+        )
         result = joined(scorer.settings, parts)
         if not len(result):
             raise LensheadsError(_all_dropped(result))
         result = detail.trimmed(result)
         if journal:
-            team.first(lambda: journal.finish(result))
+            processes.first(lambda: journal.finish(result))
     if failed := result.dropped.get(OUT_OF_MEMORY):
         warnings.warn(f"{counted(failed, 'trial')} ran out of memory: see .trials.", stacklevel=3)
     return result
 
 
 def _score_rest(
-    scorer: Scorer, done: list[Result], team: Team, journal: Journal | None, progress: bool
+    scorer: Scorer,
+    done: list[Result],
+    processes: Processes,
+    journal: Journal | None,
+    progress: bool,
 ) -> list[Result]:
     seen = {trial.index for part in done for trial in part.records}
-    planned = ([i for i in batch if i not in seen] for batch in plan(scorer.seam, scorer.jobs))
+    planned = ([i for i in batch if i not in seen] for batch in plan(scorer.adapter, scorer.jobs))
     batches = [batch for batch in planned if batch]
     costs = [sum(scorer.jobs[i].length for i in batch) for batch in batches]
-    mine, parts = team.share(batches, costs), []
-    shown = progress and team.rank == 0
+    mine, parts = processes.share(batches, costs), []
+    shown = progress and processes.rank == 0
     with progress_bar("Scoring", sum(map(len, mine)), sum(costs), shown=shown) as bar:
         for batch in mine:
             parts.append(scorer(batch))

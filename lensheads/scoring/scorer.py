@@ -10,9 +10,9 @@ import torch
 from lensheads.engine.plan import Job
 from lensheads.engine.prefill import Prefiller
 from lensheads.errors import LensheadsError
-from lensheads.items import Item
-from lensheads.models.seam import Seam
-from lensheads.prompt import Frame, Prompt
+from lensheads.inputs.items import Item
+from lensheads.inputs.prompt import Prompt, PromptTemplate
+from lensheads.models.adapter import ModelAdapter
 from lensheads.results.result import Result, joined
 from lensheads.results.trial import OUT_OF_MEMORY, Trial, digest
 from lensheads.scoring import detail
@@ -25,13 +25,18 @@ class Scorer:
     """Checks every item first. Prompts are then rebuilt batch by batch, so that none piles up."""
 
     def __init__(
-        self, seam: Seam, frame: Frame, items: Sequence[Item], method: Method, own_answers: bool
+        self,
+        adapter: ModelAdapter,
+        template: PromptTemplate,
+        items: Sequence[Item],
+        method: Method,
+        own_answers: bool,
     ) -> None:
-        self.seam, self.frame, self.items, self.method = seam, frame, items, method
+        self.adapter, self.template, self.items, self.method = adapter, template, items, method
         self.own_answers = own_answers
-        self.jobs = jobs_of(frame, items)
-        self.settings = method.settings(seam, frame, digest(list(map(_digest, items))))
-        self._prefiller = Prefiller(seam)
+        self.jobs = jobs_of(template, items)
+        self.settings = method.settings(adapter, template, digest(list(map(_digest, items))))
+        self._prefiller = Prefiller(adapter)
         self._traced = detail.candidates(len(items), method.answers)
 
     def __call__(self, batch: Sequence[int]) -> Result:
@@ -51,14 +56,14 @@ class Scorer:
 
     def _score(self, batch: Sequence[int]) -> Result:
         items = [self.items[index] for index in batch]
-        asked = [self.frame.prompt(item) for item in items]
-        past = self._prefiller.prefill(
+        asked = [self.template.prompt(item) for item in items]
+        prefix = self._prefiller.prefill(
             [prompt.ids[: prompt.start] for prompt in asked],
             longest=max(len(prompt.ids) for prompt in asked),
         )
         prompts, outcomes = asked, [dict[str, Any]() for _ in batch]
         if self.method.answers == "generated":
-            replies = generate(past, asked, [item.answer for item in items], self.method.protocol)
+            replies = generate(prefix, asked, [item.answer for item in items], self.method.protocol)
             prompts = [reply.prompt for reply in replies]
             outcomes = [
                 {"output": r.text, "dropped": r.dropped, "correct": not r.dropped} for r in replies
@@ -67,14 +72,16 @@ class Scorer:
         terms, traces = self._unscored(len(batch)), []
         if kept := [row for row, outcome in enumerate(outcomes) if not outcome.get("dropped")]:
             traced = [i for i, row in enumerate(kept) if batch[row] in self._traced]
-            measured = measure(past.fork(kept), [prompts[row] for row in kept], self.method, traced)
+            measured = measure(
+                prefix.fork(kept), [prompts[row] for row in kept], self.method, traced
+            )
             terms[:, :, kept] = measured.terms
             for row, grades in zip(kept, measured.grades, strict=True):
                 outcomes[row] = grades | outcomes[row] | {"copyable": copyable(prompts[row])}
             for i, trace in measured.traces.items():
                 row, said = kept[i], outcomes[kept[i]].get("output")
                 if self.own_answers and said is None:
-                    said = own_answer(past.fork([row]), asked[row], items[row].answer)
+                    said = own_answer(prefix.fork([row]), asked[row], items[row].answer)
                 trace = detail.shortlisted(trace, terms[0, :, row] - terms[1, :, row])
                 traces.append(replace(trace, index=batch[row], own_answer=said))
 
@@ -85,15 +92,15 @@ class Scorer:
         return Result(self.settings, tuple(trials), terms, tuple(traces))
 
     def _unscored(self, count: int) -> torch.Tensor:
-        return torch.full((2, len(self.method.detectors), count, *self.seam.shape), torch.nan)
+        return torch.full((2, len(self.method.detectors), count, *self.adapter.shape), torch.nan)
 
 
-def jobs_of(frame: Frame, items: Sequence[Item]) -> list[Job]:
+def jobs_of(template: PromptTemplate, items: Sequence[Item]) -> list[Job]:
     """Each item's sizes. An item that does not fit is refused before any work is done."""
     jobs = []
     for index, item in enumerate(items):
         try:
-            prompt = frame.prompt(item)
+            prompt = template.prompt(item)
         except LensheadsError as error:
             name = f"Item {item.id or index}: " if len(items) > 1 else ""
             raise LensheadsError(f"{name}{error}") from None

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from lensheads.errors import LensheadsError, check_count
-from lensheads.items import MAX_ITEMS, Item, Needle
-from lensheads.prompt import Frame
+from lensheads.inputs.items import MAX_ITEMS, Item, Needle
+from lensheads.inputs.prompt import PromptTemplate
+from lensheads.inputs.text import sentence_spans, shorten
+from lensheads.inputs.tokens import encode
 from lensheads.sweeps.needles import builtin_needles, filler
-from lensheads.text import sentence_spans, shorten
-from lensheads.tokens import encode
 
 MAX_TOKENS = 500_000_000  # in a whole grid, whose text is held in memory
 
@@ -42,11 +42,11 @@ def needle_grid(
     lengths: tokens in the whole prompt. It is filled with as many whole sentences as fit.
     depths: fractions from 0 (first) to 1 (last), or a count of evenly spaced ones.
     """
-    frame = Frame.of(model, template)
+    prompt_template = PromptTemplate.of(model, template)
     needles = builtin_needles(split=split, seed=seed) if needles is None else _listed(needles)
     if not needles or not all(isinstance(needle, Needle) for needle in needles):
         raise LensheadsError("`needles` must be a list of lh.Needle; lh.read_needles reads a file.")
-    lengths, depths = checked_lengths(lengths, frame.window), checked_depths(depths)
+    lengths, depths = checked_lengths(lengths, prompt_template.window), checked_depths(depths)
     trials = len(needles) * len(lengths) * len(depths)
     if trials > MAX_ITEMS or len(needles) * sum(lengths) * len(depths) > MAX_TOKENS:
         raise LensheadsError(
@@ -60,7 +60,9 @@ def needle_grid(
         )
     most = 100 * max(lengths)  # characters, far more than any trial can use
     stacks = {
-        text: _Haystack(frame, _sentences(text and text[:most], split, seed), max(lengths))
+        text: _Haystack(
+            prompt_template, _sentences(text and text[:most], split, seed), max(lengths)
+        )
         for text in set(texts)
     }
 
@@ -94,8 +96,10 @@ def checked_depths(depths: Any) -> list[float]:
 class _Haystack:
     """Enough sentences for the longest trial, and the number of tokens before each."""
 
-    def __init__(self, frame: Frame, sentences: Iterator[str], longest: int) -> None:
-        self.frame, self.sentences = frame, list[str]()
+    def __init__(
+        self, prompt_template: PromptTemplate, sentences: Iterator[str], longest: int
+    ) -> None:
+        self.template, self.sentences = prompt_template, list[str]()
         characters, ends = 0, list[int]()
         while len(ends) < longest:
             goal = characters + 3 * (longest - len(ends)) + 200
@@ -103,7 +107,9 @@ class _Haystack:
                 self.sentences.append(next(sentences))
                 characters += len(self.sentences[-1])
             text = "".join(self.sentences)
-            ends = [end for _, end in encode(frame.tokenizer, text, [(0, len(text))]).offsets]
+            ends = [
+                end for _, end in encode(prompt_template.tokenizer, text, [(0, len(text))]).offsets
+            ]
         starts = accumulate(map(len, self.sentences), initial=0)
         self.before = [bisect_right(ends, start) for start in starts]
 
@@ -112,7 +118,7 @@ class _Haystack:
     ) -> list[Item]:
         alone = " ".join([needle.fact, *needle.rivals])
         asked = needle.question, needle.answer_prefix, needle.answer
-        fixed = len(self.frame.fill(alone, [], *asked).ids)
+        fixed = len(self.template.fill(alone, [], *asked).ids)
         # Tokens can merge differently where the needle goes in, so a few are left spare.
         count = bisect_right(self.before, length - fixed - 2 * (1 + len(needle.rivals))) - 1
         if count < 1:

@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 from lensheads.errors import check_choice, check_count
-from lensheads.items import Needle
+from lensheads.inputs.items import Needle
 
 SPLITS = ("detection", "held-out")
 KINDS = ("literal", "inferred")

@@ -1,6 +1,6 @@
 """Small real models whose every head can be understood."""
 
-from lensheads.digits import all_lists, digit_tokens
+from lensheads.inputs.digits import all_lists, digit_tokens
 from lensheads.toys.constructed import COPIED, INFERRED, three_heads
 from lensheads.toys.maximum import accuracy_by_maximum, max_digit, predict, train_max_digit
 from lensheads.toys.storage import save

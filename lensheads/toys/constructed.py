@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
-from lensheads.items import Item
+from lensheads.inputs.items import Item
 from lensheads.models import native
 
 INFERRED = Item(

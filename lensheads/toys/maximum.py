@@ -8,9 +8,9 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from lensheads import digits
 from lensheads.engine.plan import progress_bar
 from lensheads.errors import check_count
+from lensheads.inputs import digits
 from lensheads.models import native
 from lensheads.toys import storage
 

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from lensheads.errors import LensheadsError
-from lensheads.text import Span, counted, sentence_spans, shorten
+from lensheads.inputs.text import Span, counted, sentence_spans, shorten
 
 MAX_CHARACTERS = 10_000_000
 MAX_ITEMS = 100_000

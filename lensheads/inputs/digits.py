@@ -7,7 +7,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from lensheads.errors import LensheadsError
-from lensheads.text import shorten
+from lensheads.inputs.text import shorten
 
 BOS, SEP, ANS, EOS = 10, 11, 12, 13
 LABELS = [*"0123456789", "BOS", "SEP", "ANS", "EOS"]

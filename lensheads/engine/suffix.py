@@ -8,9 +8,9 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from lensheads.engine.past import Past
-from lensheads.models.seam import Hook
-from lensheads.models.tap import Tap, not_finite
+from lensheads.engine.prefix import PrefixCache
+from lensheads.models.adapter import Hook
+from lensheads.models.recorder import AttentionRecorder, not_finite
 
 Positions = Sequence[Sequence[int]]  # for each row of a batch
 
@@ -51,45 +51,54 @@ class Layout:
         return torch.tensor(padded, device=self.device)
 
 
-class Probe:
+class SuffixRun:
     """One run of whole `rows` of token ids, of which `past` already holds the beginnings."""
 
-    def __init__(self, past: Past, rows: Positions) -> None:
-        self.past, self.seam = past, past.seam
-        self.tails = [row[length:] for row, length in zip(rows, past.lengths, strict=True)]
-        width = past.width + max(map(len, self.tails))
-        self.layout = Layout(past.padding, past.width, width, self.seam.device)
+    def __init__(self, prefix: PrefixCache, rows: Positions) -> None:
+        self.prefix, self.adapter = prefix, prefix.adapter
+        self.tails = [row[length:] for row, length in zip(rows, prefix.lengths, strict=True)]
+        width = prefix.width + max(map(len, self.tails))
+        self.layout = Layout(prefix.padding, prefix.width, width, self.adapter.device)
 
     def run(
-        self, hooks: Sequence[Hook] = (), *, tap: Tap | None = None, depth: int | None = None
+        self,
+        hooks: Sequence[Hook] = (),
+        *,
+        recorder: AttentionRecorder | None = None,
+        depth: int | None = None,
     ) -> None:
         """Run for the hooks' sake. The past is left as it was, so it can be probed again."""
-        self._forward(hooks, tap, None, depth, grad=False)
+        self._forward(hooks, recorder, None, depth, grad=False)
 
     def logits(
         self,
         steps: Positions,
         hooks: Sequence[Hook] = (),
         *,
-        tap: Tap | None = None,
+        recorder: AttentionRecorder | None = None,
         grad: bool = False,
     ) -> Float[Tensor, "batch step vocab"]:
         """Run, and return the logits at these positions of each row."""
-        logits = self._forward(hooks, tap, self.layout.queries(steps)[0], None, grad)
+        logits = self._forward(hooks, recorder, self.layout.queries(steps)[0], None, grad)
         if not logits.isfinite().all():
-            raise not_finite(self.seam, "as logits")
+            raise not_finite(self.adapter, "as logits")
         return logits
 
     def _forward(
-        self, hooks: Sequence[Hook], tap: Tap | None, steps: Any, depth: int | None, grad: bool
+        self,
+        hooks: Sequence[Hook],
+        recorder: AttentionRecorder | None,
+        steps: Any,
+        depth: int | None,
+        grad: bool,
     ) -> Any:
-        past = self.past.fork(grows=False, on_values=tap.see_values if tap else None)
-        tapped = tap.hooks(cached=past.cache is not None, depth=depth) if tap else []
-        tokens, options = past.inputs(self.tails)
-        with self.seam.running([*hooks, *tapped], grad=grad):
-            logits = self.seam.forward(tokens, logits_at=steps, depth=depth, **options)
-        if tap:
-            tap.confirm()
+        prefix = self.prefix.fork(grows=False, on_values=recorder.see_values if recorder else None)
+        recording = recorder.hooks(cached=prefix.cache is not None, depth=depth) if recorder else []
+        tokens, options = prefix.inputs(self.tails)
+        with self.adapter.running([*hooks, *recording], grad=grad):
+            logits = self.adapter.forward(tokens, logits_at=steps, depth=depth, **options)
+        if recorder:
+            recorder.confirm()
         return logits
 
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from lensheads.engine.budget import Budget
-from lensheads.models.seam import Seam
+from lensheads.models.adapter import ModelAdapter
 
 
 class _Enough(Exception):
@@ -56,20 +56,20 @@ class _Layer(DynamicLayer):
 
 
 @dataclass
-class Past:
+class PrefixCache:
     """`lengths[i]` tokens of row i are in `cache`. With no cache, a probe runs whole rows."""
 
-    seam: Seam
+    adapter: ModelAdapter
     cache: Any
     lengths: list[int]
     width: int = 0
 
     @classmethod
-    def empty(cls, seam: Seam) -> "Past":
-        cache = DynamicCache(config=seam.config)
-        for layer in seam.layers:
+    def empty(cls, adapter: ModelAdapter) -> "PrefixCache":
+        cache = DynamicCache(config=adapter.config)
+        for layer in adapter.layers:
             cache.layers[layer] = _Layer()
-        return cls(seam, cache, [0])
+        return cls(adapter, cache, [0])
 
     @property
     def padding(self) -> list[int]:
@@ -81,13 +81,13 @@ class Past:
         *,
         grows: bool = True,
         on_values: Callable[[Tensor], None] | None = None,
-    ) -> "Past":
+    ) -> "PrefixCache":
         """An independent past for these rows, which may repeat. No key or value is copied."""
         rows = list(range(len(self.lengths)) if rows is None else rows)
         cache = copy.copy(self.cache)
         if cache is not None:
             cache.layers = [_fork(layer, rows, grows, on_values) for layer in cache.layers]
-        return Past(self.seam, cache, [self.lengths[row] for row in rows], self.width)
+        return PrefixCache(self.adapter, cache, [self.lengths[row] for row in rows], self.width)
 
     def crop(self, length: int) -> None:
         """Keep the first tokens of a single row. A hybrid's recurrent state cannot do this."""
@@ -97,7 +97,7 @@ class Past:
 
     def inputs(self, tails: Sequence[Sequence[int]]) -> tuple[Int[Tensor, "batch new"], Any]:
         """The next tokens, padded on the right, where no query looks; and the model's options."""
-        device, size = self.seam.device, max(map(len, tails))
+        device, size = self.adapter.device, max(map(len, tails))
         tokens = torch.tensor([[*tail, *[0] * (size - len(tail))] for tail in tails], device=device)
         if self.cache is None:
             return tokens, {}
@@ -106,7 +106,7 @@ class Past:
             columns = torch.arange(self.width + size, device=device)
             positions = columns - torch.tensor(self.padding, device=device)[:, None]
             options["attention_mask"] = (positions >= 0).long()
-            options["position_ids"] = positions[:, self.width :].clamp(max=self.seam.window - 1)
+            options["position_ids"] = positions[:, self.width :].clamp(max=self.adapter.window - 1)
         return tokens, options
 
     def extend(
@@ -116,15 +116,15 @@ class Past:
         size = max(map(len, tails))
         if not size:
             return
-        top = self.cache.layers[(depth or self.seam.n_layers) - 1]
-        before, (run, fused), budget = self.lengths, self.seam.fastest(), Budget.of(self.seam)
+        top = self.cache.layers[(depth or self.adapter.n_layers) - 1]
+        before, (run, fused), budget = self.lengths, self.adapter.fastest(), Budget.of(self.adapter)
         if not fused:  # eager attention takes chunk × length for each head
             first = chunk = budget.short // 2
         else:  # with nothing cached, fused attention needs no mask and is at its fastest
             first, chunk = budget.chunk if self.width else budget.batch, budget.chunk
         first = size if at_once else first
-        top.last = not self.seam.hooked  # hooks are owed every activation
-        with self.seam.running():
+        top.last = not self.adapter.hooked  # hooks are owed every activation
+        with self.adapter.running():
             for start, end in pairwise([0, *range(first, size, chunk), size]):
                 tokens, options = self.inputs([tail[start:end] for tail in tails])
                 with suppress(_Enough):

@@ -13,9 +13,9 @@ from jaxtyping import Int
 from torch import Tensor
 
 from lensheads.errors import LensheadsError, ModelError
-from lensheads.items import Item, as_items
-from lensheads.text import Span, find_answer, shorten
-from lensheads.tokens import Tokens, bos_of, encode, tokenizer_of
+from lensheads.inputs.items import Item, as_items
+from lensheads.inputs.text import Span, find_answer, shorten
+from lensheads.inputs.tokens import Tokens, bos_of, encode, tokenizer_of
 
 NULL_QUESTION = "N/A"
 CHAT_TEMPLATE = "{context}\n\nQuestion: {question}"
@@ -27,7 +27,7 @@ _GLANCE = 1_000_000  # characters that are tokenised before a huge prompt is ref
 
 
 @dataclass(frozen=True)
-class Frame:
+class PromptTemplate:
     """One model's fixed text: before the context, before the question and before the reply."""
 
     tokenizer: Any
@@ -39,7 +39,7 @@ class Frame:
     closing: str
 
     @classmethod
-    def of(cls, model: Any, template: str | None = None) -> "Frame":
+    def of(cls, model: Any, template: str | None = None) -> "PromptTemplate":
         tokenizer = tokenizer_of(model)
         chat = bool(tokenizer.chat_template)
         if template is None:
@@ -102,7 +102,7 @@ class Frame:
                 copied = tokens.within((start + found[0], start + found[1]))
         answer_positions = tokens.within(in_answer) if answer else []
         prompt = Prompt(
-            frame=self,
+            template=self,
             source=tokens,
             context_text=context,
             ids=tokens.ids,
@@ -140,7 +140,7 @@ class Frame:
 class Prompt:
     """`tokens`, and the positions of the `context`, `fact`, `question` and `answer` in them."""
 
-    frame: Frame
+    template: PromptTemplate
     source: Tokens
     context_text: str
     ids: list[int]
@@ -157,11 +157,11 @@ class Prompt:
     def build(cls, model: Any, item: Any, *, template: str | None = None) -> "Prompt":
         if len(items := as_items(item)) > 1:
             raise LensheadsError(f"Give one item here, not {len(items):,}.")
-        return Frame.of(model, template).prompt(items[0])
+        return PromptTemplate.of(model, template).prompt(items[0])
 
     @property
     def tokens(self) -> Int[Tensor, "1 pos"]:
-        return torch.tensor([self.ids], device=self.frame.device)
+        return torch.tensor([self.ids], device=self.template.device)
 
     @property
     def text(self) -> str:
@@ -179,7 +179,7 @@ class Prompt:
     @cached_property
     def null(self) -> "Prompt":
         """The same context with the question "N/A", and no reply: QRHead's baseline."""
-        null = self.frame.fill(self.context_text, [], NULL_QUESTION)
+        null = self.template.fill(self.context_text, [], NULL_QUESTION)
         if null.ids[: null.start] != self.ids[: self.start]:
             raise LensheadsError(
                 "With this template the context's tokens depend on the question. "

@@ -17,9 +17,9 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from lensheads.errors import ModelError
+from lensheads.models.fused import fused_copy_of, modules_of
 from lensheads.models.kernels import fast_kernels
 from lensheads.models.norms import Norm
-from lensheads.models.twin import modules_of, twin_of
 
 Hook = tuple[Any, Callable[..., Any]]  # a hook point's name, or a module for a torch hook
 
@@ -51,7 +51,7 @@ def require_bridge(what: str) -> None:
         )
 
 
-class Seam:
+class ModelAdapter:
     def __init__(self, model: Any) -> None:
         if not all(hasattr(model, part) for part in ("run_with_hooks", "blocks", "cfg", "unembed")):
             raise ModelError(
@@ -258,7 +258,7 @@ class Seam:
 
     def fastest(self) -> tuple[Callable[..., Tensor], bool]:
         """Tokens to last logits, for a model with a cache; and whether its attention is fused."""
-        if (twin := twin_of(self.model)) is None:
+        if (fused := fused_copy_of(self.model)) is None:
             return lambda x, **inputs: self.model(x, logits_to_keep=1, **inputs)[:, -1], False
-        fused = getattr(twin.config, "_attn_implementation", None) != "eager"
-        return lambda x, **inputs: twin(x, logits_to_keep=1, **inputs).logits[:, -1], fused
+        is_fused = getattr(fused.config, "_attn_implementation", None) != "eager"
+        return lambda x, **inputs: fused(x, logits_to_keep=1, **inputs).logits[:, -1], is_fused

@@ -14,12 +14,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from lensheads.errors import ModelError
+from lensheads.models.adapter import ModelAdapter
 from lensheads.models.norms import Norm
-from lensheads.models.seam import Seam
 
 
 @dataclass(frozen=True)
-class Outlet:
+class OutputProjection:
     W_O: Float[Tensor, "head d_head d_model"]
     b_O: Tensor | None
     norm: Norm | None
@@ -28,26 +28,28 @@ class Outlet:
     scale: Tensor | None = None  # [batch, step, 1]
 
     @classmethod
-    def of(cls, seam: Seam, layer: int) -> "Outlet":
-        attention = seam.attention(layer)
+    def of(cls, adapter: ModelAdapter, layer: int) -> "OutputProjection":
+        attention = adapter.attention(layer)
         try:
             W_O, b_O = attention.W_O.detach(), attention.b_O
         except (AttributeError, NotImplementedError, RuntimeError, ValueError) as error:
-            raise ModelError(f"Cannot read W_O of {seam.name}'s layer {layer}: {error}") from error
+            raise ModelError(
+                f"Cannot read W_O of {adapter.name}'s layer {layer}: {error}"
+            ) from error
         return cls(
             W_O,
             None if b_O is None else b_O.detach(),
-            seam.norm(layer, seam.norm_names(layer)[1]),
-            float(getattr(seam.model.cfg, "residual_multiplier", 1.0)),
+            adapter.norm(layer, adapter.norm_names(layer)[1]),
+            float(getattr(adapter.model.cfg, "residual_multiplier", 1.0)),
         )
 
-    def observed(self, gate: Tensor | None, scale: Tensor | None) -> "Outlet":
+    def observed(self, gate: Tensor | None, scale: Tensor | None) -> "OutputProjection":
         """With what the gate's hook and the post-norm's scale hook saw."""
         if gate is not None:
             gate = rearrange(gate.sigmoid(), "b s (head d) -> b s head d", head=len(self.W_O))
         return replace(self, gate=gate, scale=scale)
 
-    def at(self, steps: Int[Tensor, "batch step"]) -> "Outlet":
+    def at(self, steps: Int[Tensor, "batch step"]) -> "OutputProjection":
         rows = torch.arange(len(steps), device=steps.device)[:, None], steps
         gate, scale = (None if t is None else t[rows] for t in (self.gate, self.scale))
         return replace(self, gate=gate, scale=scale)

@@ -10,7 +10,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from lensheads.errors import LensheadsError, ModelError
-from lensheads.text import Span
+from lensheads.inputs.text import Span
 
 FIRST_NAMES = (  # noqa: SIM905
     "Mary John Tom James Dan Martin Amy Joseph Jim Peter Paul Bob Alice Sarah Michael David Anna "

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
-from lensheads import digits
 from lensheads.errors import LensheadsError, check_count
-from lensheads.items import Item
-from lensheads.models.seam import Seam
-from lensheads.prompt import Prompt
-from lensheads.text import shorten
-from lensheads.tokens import FIRST_NAMES, bos_ids, bos_of, encode, encode_plain, tokenizer_of
+from lensheads.inputs import digits
+from lensheads.inputs.items import Item
+from lensheads.inputs.prompt import Prompt
+from lensheads.inputs.text import shorten
+from lensheads.inputs.tokens import FIRST_NAMES, bos_ids, bos_of, encode, encode_plain, tokenizer_of
 
 # Ready sets. Those of a set's members that are several tokens on a model are left out.
 TOKEN_SETS = {
@@ -21,9 +20,10 @@ TOKEN_SETS = {
 
 
 class Vocabulary:
-    def __init__(self, seam: Seam) -> None:
-        self.seam, self.model = seam, seam.model
-        self.size: int = seam.W_U.shape[1]
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.size: int = model.W_U.shape[1]
+        self.window: int = model.cfg.n_ctx
         self.digit_model = digits.is_digit_model(self.model)
 
     def label(self, token: int) -> str:
@@ -77,9 +77,9 @@ class Vocabulary:
         given = given.tolist() if hasattr(given, "tolist") else given
         listed = isinstance(given, list | tuple) and given and not isinstance(given[0], Integral)
         rows = list(map(self._input, given if listed else [given]))
-        if (longest := max(map(len, rows))) > self.seam.window:
+        if (longest := max(map(len, rows))) > self.window:
             raise LensheadsError(
-                f"An input has {longest} tokens, but the model's window is {self.seam.window}."
+                f"An input has {longest} tokens, but the model's window is {self.window}."
             )
         return rows
 
