@@ -1,7 +1,7 @@
 """The errors that a user's mistake raises."""
 
 from collections.abc import Collection
-from numbers import Integral
+from typing import Any
 
 
 class LensheadsError(Exception):
@@ -21,9 +21,16 @@ def check_choice(what: str, value: object, valid: Collection[str]) -> None:
         raise LensheadsError(f"Unknown {what} {value!r}. Choose from: {', '.join(valid)}.")
 
 
-def check_count(what: str, value: object, least: int = 0, most: int | None = None) -> int:
+def plain(value: Any) -> Any:
+    """A NumPy, pandas or torch scalar or array as Python numbers and lists. Others pass."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def check_count(what: str, value: Any, least: int = 0, most: int | None = None) -> int:
     """Return `value` as an int, if it is a whole number within the bounds."""
-    if isinstance(value, Integral) and least <= int(value) and (most is None or int(value) <= most):
-        return int(value)
+    value = plain(value)
+    whole = isinstance(value, int) and not isinstance(value, bool)
+    if whole and least <= value and (most is None or value <= most):
+        return value
     bounds = f"of {least:,} or more" if most is None else f"from {least:,} to {most:,}"
     raise LensheadsError(f"{what} must be a whole number {bounds}, not {value!r}.")

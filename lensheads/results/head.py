@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from numbers import Integral
 from typing import Any, NamedTuple
 
-from lensheads.errors import LensheadsError
+from lensheads.errors import LensheadsError, plain
 from lensheads.inputs.text import shorten
 
 _NAME = re.compile(r"\s*L?(\d+)\s*[H.-]\s*(\d+)\s*", re.IGNORECASE)
@@ -35,7 +34,7 @@ def as_head(head: Any) -> Head:
         )
     if isinstance(head, str) and (match := _NAME.fullmatch(head)):
         return Head(int(match[1]), int(match[2]))
-    if _is_pair(head):
+    if _is_pair(head := plain(head)):
         return Head(int(head[0]), int(head[1]))
     raise LensheadsError(
         f"A head is a (layer, head) pair or a name such as 'L3H1', not {shorten(repr(head))}."
@@ -46,7 +45,7 @@ def as_heads(heads: Any, shape: tuple[int, int], layers: Collection[int]) -> lis
     """One head or many, each once, all of which must lie in `layers`."""
     if isinstance(heads, Mapping) or hasattr(heads, "top"):
         raise LensheadsError("Choose heads from the scores, as in result['qrhead'].top(16).")
-    heads = heads.tolist() if hasattr(heads, "tolist") else heads
+    heads = plain(heads)
     one = isinstance(heads, str) or _is_pair(heads) or not isinstance(heads, Iterable)
     listed = list(dict.fromkeys(map(as_head, [heads] if one else heads)))
     for head in listed:
@@ -62,4 +61,4 @@ def as_heads(heads: Any, shape: tuple[int, int], layers: Collection[int]) -> lis
 
 def _is_pair(head: Any) -> bool:
     pair = isinstance(head, tuple | list) and len(head) == 2
-    return pair and all(isinstance(number, Integral) for number in head)
+    return pair and all(type(plain(number)) is int for number in head)
