@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from difflib import SequenceMatcher
 from itertools import islice
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
-from lensheads.errors import LensheadsError
+from lensheads.errors import LensheadsError, plain
 from lensheads.inputs.text import Span, counted, sentence_spans, shorten
 
 MAX_CHARACTERS = 10_000_000
@@ -21,30 +21,33 @@ class Item:
     """A context, the fact in it that answers the question, and that answer.
 
     `fact` is text that occurs once in the context, a (start, end) character span, or a list of
-    either. `answer_prefix` opens the model's reply. Items with one `group` are resampled together,
-    and `tags` (such as a length and a depth) are carried into the result's table of trials.
+    either. `answer_prefix` opens the model's reply. `answer` is the one that is supplied to the
+    model, `aliases` are other right answers, and `against` is a wrong one to compare it with.
+    `system` is a system prompt. Items with one `group` count as one in an interval, and `tags`
+    (such as a length and a depth) are carried into the result's table of trials.
     """
 
     context: str
-    fact: Any
+    fact: Any = field(hash=False)
     question: str
     answer: Any = None
     _: KW_ONLY
     answer_prefix: str | None = None
+    aliases: Any = ()
+    against: Any = None
+    system: str | None = None
     id: Any = None
     group: Any = None
     tags: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        _tidy(self, required=("context", "question"), optional=("answer", "id", "group"))
+        _tidy(self, required=("context", "question"), optional=("against", "system", "group"))
+        object.__setattr__(self, "fact", _plain_fact(self.fact))
         if len(self.context) > MAX_CHARACTERS:
             raise LensheadsError(
                 f"The context has {len(self.context):,} characters; "
                 f"the limit is {MAX_CHARACTERS:,}."
             )
-        for key, value in self.tags.items():
-            if not isinstance(key, str) or not isinstance(value, str | int | float):
-                raise LensheadsError(f"A tag is a name with text or a number, not {key}={value!r}.")
         edges = [0, *(edge for span in self.spans for edge in span), len(self.context)]
         if not any(self.context[a:b].strip() for a, b in zip(edges[::2], edges[1::2], strict=True)):
             raise LensheadsError(
@@ -53,14 +56,23 @@ class Item:
             )
 
     @property
-    def spans(self) -> list[Span]:
-        """The fact's character spans in the context, in order, with overlaps merged."""
-        several = isinstance(self.fact, list | tuple) and not _is_span(self.fact)
-        parts = self.fact if several else [self.fact]
+    def answers(self) -> tuple[str, ...]:
+        """Every right answer: `answer`, and then its aliases."""
+        return () if self.answer is None else (self.answer, *self.aliases)
+
+    @property
+    def fact_spans(self) -> list[Span]:
+        """The character span of each fact, in the order given. They may overlap."""
+        parts = self.fact if isinstance(self.fact, list) else [self.fact]
         if not parts:
             raise LensheadsError("The fact is empty.")
+        return [_locate(self.context, part) for part in parts]
+
+    @property
+    def spans(self) -> list[Span]:
+        """The fact's character spans in the context, in order, with overlaps merged."""
         merged: list[Span] = []
-        for start, end in sorted(_locate(self.context, part) for part in parts):
+        for start, end in sorted(self.fact_spans):
             if merged and start < merged[-1][1]:
                 merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
             else:
@@ -84,14 +96,14 @@ class Needle:
     answer: Any = None
     _: KW_ONLY
     answer_prefix: str | None = None
+    aliases: Any = ()
     rivals: Any = ()
     id: Any = None
     tags: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        _tidy(self, required=("fact", "question"), optional=("answer", "id"))
-        rivals = (self.rivals,) if isinstance(self.rivals, str) else tuple(self.rivals)
-        object.__setattr__(self, "rivals", rivals)
+        _tidy(self, required=("fact", "question"), optional=())
+        object.__setattr__(self, "rivals", _texts("rival", self.rivals))
 
 
 def as_items(items: Any) -> list[Item]:
@@ -110,30 +122,74 @@ def as_items(items: Any) -> list[Item]:
 
 
 def _tidy(owner: Item | Needle, required: tuple[str, ...], optional: tuple[str, ...]) -> None:
-    """Check the text fields, and turn numbers into their text."""
-    for name in (*required, *optional, "answer_prefix"):
-        value = getattr(owner, name)
-        if name == "answer_prefix" and isinstance(value, str):
-            value = value.strip() or None
-        if value is None and name not in required:
-            pass
-        elif isinstance(value, Real) and value == value and name in optional:
-            value = str(value)
-        elif not isinstance(value, str):
-            raise LensheadsError(f"The {name} must be text, not {shorten(repr(value))}.")
-        elif not value.strip():
-            raise LensheadsError(f"The {name} is empty.")
-        object.__setattr__(owner, name, value.strip() if value and name == "answer" else value)
+    """Check the fields that items and needles share, and those named, and store them plainly."""
+    fields: dict[str, Any] = {name: _text(name, getattr(owner, name)) for name in required}
+    for name in ("answer", "id", *optional):
+        if (value := getattr(owner, name)) is not None:
+            fields[name] = _text(name, _spelled(value))
+    for name in {"answer", "against"} & set(fields):
+        fields[name] = fields[name].strip()
+    if (prefix := owner.answer_prefix) is not None:
+        blank = isinstance(prefix, str) and not prefix.strip()
+        fields["answer_prefix"] = None if blank else _text("answer_prefix", prefix).strip()
+
+    aliases = dict.fromkeys(alias.strip() for alias in _texts("alias", owner.aliases))
+    if aliases and owner.answer is None:
+        raise LensheadsError("Aliases are other right answers, so give an answer too.")
+    fields["aliases"] = tuple(alias for alias in aliases if alias != fields["answer"])
+    if "against" in fields and fields["against"] in (fields.get("answer"), *aliases):
+        raise LensheadsError(f"against={fields['against']!r} is a right answer. Give a wrong one.")
+    fields["tags"] = _tags(owner.tags)
+    for name, value in fields.items():
+        object.__setattr__(owner, name, value)
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise LensheadsError(f"The {name} must be text, not {shorten(repr(value))}.")
+    if not value.strip():
+        raise LensheadsError(f"The {name} is empty.")
+    return str(value)
+
+
+def _texts(name: str, values: Any) -> tuple[str, ...]:
+    """None, one text or several, as a tuple."""
+    values = () if values is None else plain(values)
+    many = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    return tuple(_text(name, _spelled(value)) for value in (values if many else [values]))
+
+
+def _spelled(value: Any) -> Any:
+    """A number as its text. NaN, which is how pandas marks an empty cell, is left to be refused."""
+    number = value if isinstance(value, Real) else plain(value)
+    return str(number) if isinstance(number, Real) and number == number else value
+
+
+def _tags(tags: Mapping[str, Any]) -> dict[str, Any]:
+    checked = {name: plain(value) for name, value in tags.items()}
+    for name, value in checked.items():
+        if not isinstance(name, str) or not isinstance(value, str | int | float):
+            raise LensheadsError(f"A tag is a name with text or a number, not {name}={value!r}.")
+    return checked
+
+
+def _plain_fact(fact: Any) -> Any:
+    """A span as a tuple of two ints, and several facts as a list."""
+    fact = plain(fact)
+    if not isinstance(fact, list | tuple):
+        return fact
+    parts = [_plain_fact(part) for part in fact]
+    return tuple(parts) if _is_span(parts) else parts
 
 
 def _is_span(fact: Any) -> bool:
     pair = isinstance(fact, list | tuple) and len(fact) == 2
-    return pair and all(isinstance(edge, Integral) for edge in fact)
+    return pair and all(type(edge) is int for edge in fact)
 
 
 def _locate(context: str, fact: Any) -> Span:
     if _is_span(fact):
-        start, end = map(int, fact)
+        start, end = fact
         if not 0 <= start <= end <= len(context):
             raise LensheadsError(
                 f"The fact's span ({start}, {end}) does not lie inside the context, "

@@ -14,9 +14,36 @@ _SENTENCE_END = regex.compile(
 _LONGEST_SENTENCE = 500  # characters; text with no full stops is cut between words instead
 _PIECE = regex.compile(rf"(?s).{{1,{_LONGEST_SENTENCE}}}(?:\s+|\Z)|.{{{_LONGEST_SENTENCE}}}")
 
-# A letter or digit of a script that puts spaces between its words. Others have no boundaries.
-_SPACED = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]"
+# The scripts that put no spaces between their words.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+# A letter or digit of a word with boundaries. Korean has spaces, but joins particles to its words.
+_SPACED = rf"[\w--[{_UNSPACED}\p{{Hangul}}]]"
 _BOUNDARY = rf"(?!(?<={_SPACED}){_SPACED})(?!(?<=\d)[.,]\d)(?!(?<=\d[.,])\d)"
+
+_WIDE_PUNCTUATION = r"[\p{P}&&[\p{East_Asian_Width=F}\p{East_Asian_Width=W}\p{East_Asian_Width=H}]]"
+_TAKES_NO_SPACE_AFTER = regex.compile(
+    rf"""(?rx) (?:
+        \A | \s | {_WIDE_PUNCTUATION}
+        | [{_UNSPACED}] [^\p{{L}}\s]*               # with any digits or marks that follow it
+        | [\p{{Ps}}¿¡]                              # an opening bracket
+        | (?<![^\s\p{{Ps}}:=]) [\p{{Pi}}"'`*]+      # an opening quote, or Markdown's
+        | (?<!\d\s?) [\p{{Sc}}\#@]                  # $5 and #5, but 5 € each
+        | \w [-/_] | ://                            # AB-12, and/or, an address
+    ) \Z""",
+    regex.V1,
+)
+_TAKES_NO_SPACE_BEFORE = regex.compile(
+    rf"\Z|\s|{_WIDE_PUNCTUATION}|[\p{{Pe}}%]|[.,;:!?](?!\w)", regex.V1
+)
+
+
+def gap(before: str, after: str) -> str:
+    """What a writer would put between two texts, such as a prefix and an answer: " " or "".
+
+    The script of `before` decides, so there is none in "答案是30" and one in "It is 北京".
+    """
+    joined = _TAKES_NO_SPACE_AFTER.match(before) or _TAKES_NO_SPACE_BEFORE.match(after)
+    return "" if joined else " "
 
 
 def sentence_spans(text: str) -> list[Span]:
