@@ -9,6 +9,7 @@ from einops import rearrange
 
 from lensheads import files
 from lensheads.errors import FileError
+from lensheads.inputs.digits import settle_task
 from lensheads.models import native
 
 _MAX_WINDOW = 8192
@@ -41,4 +42,6 @@ def read_puzzle(name: str, config: Any, checkpoint: Path) -> Any:
         raise FileError(
             f"{checkpoint} holds {extra[0]}, which its config.json does not account for."
         )
-    return native.build(name, weights)
+    model = native.build(name, weights)
+    settle_task(model)
+    return model

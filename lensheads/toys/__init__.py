@@ -3,6 +3,7 @@
 from lensheads.inputs.digits import all_lists, digit_tokens
 from lensheads.toys.constructed import COPIED, INFERRED, three_heads
 from lensheads.toys.maximum import accuracy_by_maximum, max_digit, predict, train_max_digit
+from lensheads.toys.own import label, set_task
 from lensheads.toys.storage import save
 
 __all__ = [
@@ -11,9 +12,11 @@ __all__ = [
     "accuracy_by_maximum",
     "all_lists",
     "digit_tokens",
+    "label",
     "max_digit",
     "predict",
     "save",
+    "set_task",
     "three_heads",
     "train_max_digit",
 ]

@@ -34,6 +34,7 @@ def train_max_digit(*, seed: int = 0, steps: int = 1000, progress: bool = True) 
         for key, axes in native.AXES.items()
     }
     model = native.build(f"max-digit-seed-{seed}", weights)
+    digits.carry(model, task=digits.Task("max"))
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     with progress_bar("Training", steps, steps * BATCH, shown=progress) as bar:

@@ -8,6 +8,7 @@ import safetensors.torch
 
 from lensheads import files
 from lensheads.errors import FileError
+from lensheads.inputs import digits
 from lensheads.models import native
 from lensheads.results.store import check_version
 
@@ -37,4 +38,6 @@ def read(folder: Path) -> Any:
         if hashlib.sha256(content).hexdigest() != record["sha256"]:
             raise FileError(f"{folder / WEIGHTS} is damaged: it does not match its digest.")
         name, weights = record["name"], safetensors.torch.load(content)
-    return native.build(name, weights)
+    model = native.build(name, weights)
+    digits.carry(model, task=digits.Task("max"))
+    return model
