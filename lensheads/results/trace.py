@@ -1,7 +1,7 @@
 """What a few heads read and write, token by token, on one item."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
@@ -40,6 +40,7 @@ class Trace:
     fact: list[int]
     index: int = 0  # the item's place in the caller's list
     own_answer: str | None = None
+    rest: list[str] = field(default_factory=list)  # the prompt's tokens after the context
 
     def __getitem__(self, view: str) -> Float[Tensor, "head source"]:
         check_choice("view", view, self.views)
