@@ -1,15 +1,17 @@
 """Reading and writing files: whole or not at all, with errors that name the file."""
 
+import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import pandas as pd
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from lensheads.errors import FileError
@@ -18,6 +20,7 @@ PathLike = str | os.PathLike[str]
 MAX_BYTES = 2_000_000_000
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_HELD: ContextVar[frozenset[Path]] = ContextVar("locks held", default=frozenset())
 
 
 @contextmanager
@@ -49,11 +52,24 @@ def read_json(path: PathLike) -> Any:
         return json.loads(read_text(path))
 
 
-def write(path: PathLike, content: str | bytes) -> Path:
-    """Write atomically: a crash or a full disk leaves the old file as it was."""
-    target = Path(path).expanduser()
-    draft = target.parent / f".{uuid4().hex}.tmp"
+@contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Turn a full disk or a missing permission into one clear error."""
     try:
+        yield
+    except OSError as error:
+        raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write(path: PathLike, content: str | bytes) -> Path:
+    """Write atomically: a crash or a full disk leaves the old file as it was.
+
+    The caller holds a lock. A file's draft always has one name, so that the next write takes away
+    what a killed one left.
+    """
+    target = Path(path).expanduser()
+    draft = _beside(target, "tmp")
+    with writing(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
@@ -63,20 +79,70 @@ def write(path: PathLike, content: str | bytes) -> Path:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error
     return target
 
 
 def write_new(path: PathLike, content: str | bytes, overwrite: bool) -> Path:
     """Write a file that the user named. One with other content is replaced only if they say so."""
-    target, data = (
-        Path(path).expanduser(),
-        content.encode() if isinstance(content, str) else content,
-    )
-    if target.exists() and not overwrite and (target.is_dir() or target.read_bytes() != data):
-        raise FileError(f"{path} exists, and is left as it is. Choose another name, or overwrite.")
-    return write(path, data)
+    target = Path(path).expanduser()
+    data = content.encode() if isinstance(content, str) else content
+    with reading(path):
+        allowed = overwrite or (target.is_file() and target.read_bytes() == data)
+    with output(path, overwrite=allowed):
+        return write(path, data)
+
+
+@contextmanager
+def output(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
+    """Check and lock a file that the user named, before the work that fills it."""
+    target = Path(path).expanduser()
+    with locked(_beside(target, "lock"), path):
+        if target.is_dir():
+            raise FileError(f"{path} is a folder, and is left as it is. Give a file's name.")
+        if target.exists() and not overwrite:
+            raise FileError(
+                f"{path} exists, and is left as it is. Choose another name, or overwrite."
+            )
+        yield target
+
+
+@contextmanager
+def locked(lock_file: Path, what: PathLike) -> Iterator[bool]:
+    """Keep other processes and threads away from `what`. Gives False if this one had it already.
+
+    The lock is the operating system's, so it ends with a killed process. Its file goes afterwards,
+    and so do folders that were made for it and stayed empty.
+    """
+    lock_file = lock_file.resolve()
+    if lock_file in _HELD.get():
+        yield False
+        return
+    lock = FileLock(lock_file, blocking=False)
+    with writing(what):
+        made = [folder for folder in lock_file.parents if not folder.exists()]
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout):
+            lock.acquire()
+    if not (lock.is_locked and lock_file.exists()):  # its last holder may just have removed it
+        lock.release()
+        raise FileError(f"{what} is in use by another run.")
+    before = _HELD.set(_HELD.get() | {lock_file})
+    try:
+        yield True
+    finally:
+        _HELD.reset(before)
+        with suppress(OSError):
+            lock_file.unlink()
+        lock.release()
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+
+
+def _beside(target: Path, ending: str) -> Path:
+    """A hidden file that belongs to `target`. Its name is short, however long the target's is."""
+    name = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]
+    return target.parent / f".lensheads-{name}.{ending}"
 
 
 def write_json(path: PathLike, content: Any) -> Path:
