@@ -9,18 +9,32 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from lensheads.plots.style import ABSENT, BLUE, GREY, RED, band, cell_axis, finish, heatmap, plain
+from lensheads.plots.style import (
+    ABSENT,
+    BLUE,
+    GREY,
+    RED,
+    WIDEST,
+    band,
+    cell_axis,
+    finish,
+    heatmap,
+    plain,
+    title_lines,
+)
 
 
-def heatmaps(panels: Sequence[Any], title: str = "Score of each head") -> go.Figure:
+def heatmaps(panels: Sequence[Any], title: str | None = None) -> go.Figure:
     """One layer-by-head map for each HeadScores, with a scale of its own."""
     layers, heads = panels[0].shape
+    title = title or f"Score of each head{f' of {panels[0].model}' if panels[0].model else ''}"
     panel_width = int(np.clip(heads * 14, 130, 480))
     panel_height = int(np.clip(layers * 18, 90, 520))
-    columns = min(len(panels), 4 if panel_width < 150 and panel_height > 300 else 2)
-    columns = 3 if len(panels) in (5, 6) and columns == 4 else columns
-    rows = -(-len(panels) // columns)
-    width, height = columns * (panel_width + 130) + 40, rows * (panel_height + 100) + 40
+    most = 3 if heads <= 16 else 2 if heads <= 48 else 1
+    rows = -(-len(panels) // most)
+    columns = -(-len(panels) // rows)
+    width = int(np.clip(columns * (panel_width + 130) + 40, 420, WIDEST))
+    height = rows * (panel_height + 100) + 18 + 22 * len(title_lines(title, width))
     figure = make_subplots(
         rows,
         columns,
@@ -114,5 +128,5 @@ def grid(frame: pd.DataFrame, title: str, unit: str) -> go.Figure:
     lengths, depths = [f"{n:,}" for n in cells.columns], [f"{d:.0%}" for d in cells.index]
     figure.update_xaxes(cell_axis("length in tokens", len(lengths), lengths))
     figure.update_yaxes(cell_axis("depth of the needle", len(depths), depths, downward=True))
-    size = min(1000, 360 + 50 * len(lengths)), min(800, 220 + 26 * len(depths))
+    size = 360 + 50 * len(lengths), min(800, 220 + 26 * len(depths))
     return finish(figure, title, *size, plot_bgcolor=ABSENT)

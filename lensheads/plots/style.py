@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 
 from lensheads.inputs.text import shorten, visible
 
+WIDEST = 800  # pixels, which fit a notebook's cell
 BLUE, RED, GREY, ABSENT = "#2166ac", "#b2182b", "#777777", "#c8c8c8"
 _UPPER = [(0.5, "#ffffff"), (0.75, "#67a9cf"), (1.0, BLUE)]
 DIVERGING = [(0.0, RED), (0.25, "#ef8a62"), *_UPPER]
@@ -26,8 +27,14 @@ def token_label(token: str) -> str:
     return plain(visible(shorten(token, 24)))
 
 
+def title_lines(title: str, width: int) -> list[str]:
+    return wrap(title, width // 9, break_on_hyphens=False)
+
+
 def finish(figure: go.Figure, title: str, width: int, height: int, **layout: Any) -> go.Figure:
-    lines = wrap(title, width // 9)
+    """Give a figure its title, its look and its size, which is at most `WIDEST` across."""
+    width = min(width, WIDEST)
+    lines = title_lines(title, width)
     figure.update_layout(
         template="simple_white",
         font={"family": "Helvetica, Arial, sans-serif", "size": 13},
