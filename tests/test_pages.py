@@ -8,6 +8,7 @@ from dataclasses import replace
 import families
 import pytest
 import torch
+from browsing import MARKUP, near, shown
 from samples import ITEM, items
 
 import lensheads as lh
@@ -15,35 +16,7 @@ from lensheads.models.pretrained import wrap
 from lensheads.report.circuits import circuits_page
 from lensheads.results.head import as_head
 
-MARKUP = "<img src=x onerror=alert(1)></script><b>{{ 7 }}</b>"
-
-
-@pytest.fixture
-def visit(chromium, tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    problems = []
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium)
-        tab = browser.new_context(offline=True).new_page()
-        tab.on("console", lambda message: problems.append(message.text))
-        tab.on("pageerror", problems.append)
-        tab.on("dialog", problems.append)
-        tab.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
-
-        def go(page):
-            tab.goto(page.save(tmp_path / "page.html", overwrite=True).as_uri())
-            return tab
-
-        yield go
-    assert problems == []
-
-
-def shown(tab, selector):
-    return [float(text) for text in tab.locator(selector).all_inner_texts()]
-
-
-def near(values):
-    return pytest.approx([float(value) for value in values], rel=6e-3, abs=1e-8)
+pytest_plugins = ["browsing"]
 
 
 def test_explorer(visit, loaded):

@@ -1,5 +1,22 @@
-const data = JSON.parse(document.getElementById("data").textContent);
+/* What all pages share. Each function is described where it is defined.
+ *
+ *   common.js   data, byId, make, unpack, range, largest, visible, number, counted, colour, scale
+ *   view.js     holdView, go, pick: the view lives in the address, and menus follow it
+ *   heads.js    headPanel: the map with its scale and leaders; headMap, ranking, headName, headIndex, headTitle
+ *   tokens.js   tokenRun: text in any script, coloured by a value for each token
+ *
+ * A page's script has this shape:
+ *
+ *   const paint = headPanel(byId("map")), run = tokenRun(data.tokens);
+ *   holdView(
+ *     (asked) => ({ head: pick(asked.head, headNames(), "L0H0") }),
+ *     (view) => {
+ *       paint({ values, unit: "logits", chosen: view.head });
+ *       byId("text").replaceChildren(run.draw(valuesOf(view.head)));
+ *     });
+ */
 const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
 
 /** An element. Children are nodes or strings, so text can never become markup. */
 function make(tag, attributes, ...children) {
@@ -9,16 +26,17 @@ function make(tag, attributes, ...children) {
   return node;
 }
 
-function unpack(text) {
-  const raw = atob(text), bytes = new Uint8Array(raw.length);
+function bytesOf(base64) {
+  const raw = atob(base64), bytes = new Uint8Array(raw.length);
   for (let i = 0; i < raw.length; i++) bytes[i] = raw.charCodeAt(i);
-  return new Float32Array(bytes.buffer);
+  return bytes;
 }
 
+const unpack = (text) => new Float32Array(bytesOf(text).buffer);
 const range = (count) => Array.from({ length: count }, (_, i) => i);
 const largest = (values) => values.reduce((most, v) => (Math.abs(v) > most ? Math.abs(v) : most), 0);
-const headName = (index) => `L${Math.floor(index / data.heads)}H${index % data.heads}`;
 const visible = (token) => token.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "→");
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 function number(value) {
   if (!Number.isFinite(value)) return "–";
@@ -38,39 +56,4 @@ function colour(value, reach) {
 function scale(reach, unit) {
   const ends = make("span", { class: "scale" }, number(-reach), make("i", {}), number(reach));
   return make("div", { class: "note" }, ends, unit);
-}
-
-/** The layer-by-head map, with layer 0 at the bottom. Returns a function that paints it. */
-function headMap(holder, choose) {
-  const { layers, heads } = data;
-  const size = (room, count, most) => `${Math.max(5, Math.min(most, Math.floor(room / count)))}px`;
-  const tick = (i, count) => make("th", {}, make("span", {}, i % Math.ceil(count / 16) ? "" : `${i}`));
-  const cells = range(layers * heads).map((i) => make("td", { role: "gridcell", "data-head": headName(i) }));
-  const rows = range(layers).reverse().map((layer) =>
-    make("tr", {}, tick(layer, layers), cells.slice(layer * heads, (layer + 1) * heads)));
-  const table = make(
-    "table",
-    { class: "map", role: "grid", "aria-label": "Heads by layer", style: `--wide:${size(250, heads, 44)};--high:${size(360, layers, 36)}` },
-    make("tbody", {}, rows),
-    make("tfoot", {}, make("tr", {}, make("th", {}), range(heads).map((head) => tick(head, heads)))),
-  );
-  holder.append(table, make("p", { class: "note" }, "Layers run up, and heads across. Click a head, or Tab to the map and use the arrow keys."));
-
-  table.onclick = ({ target }) => cells.includes(target) && choose(cells.indexOf(target));
-  table.onkeydown = (event) => {
-    const move = { ArrowUp: [1, 0], ArrowDown: [-1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
-    if (!move) return;
-    event.preventDefault();
-    const from = cells.indexOf(event.target), within = (i, count) => Math.max(0, Math.min(count - 1, i));
-    const to = within(Math.floor(from / heads) + move[0], layers) * heads + within((from % heads) + move[1], heads);
-    choose(to);
-    cells[to].focus();
-  };
-  return (values, reach, chosen) =>
-    cells.forEach((cell, i) => {
-      cell.style.cssText = colour(values[i], reach);
-      cell.title = cell.ariaLabel = `${headName(i)}: ${number(values[i])}`;
-      cell.tabIndex = i === chosen ? 0 : -1;
-      cell.ariaSelected = i === chosen;
-    });
 }
