@@ -1,34 +1,20 @@
-"""Load a Hugging Face model as a raw TransformerBridge, with a fused copy for fast prefills."""
+"""A Hugging Face model as a raw TransformerBridge, with a fused copy for fast prefills."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import try_to_load_from_cache
-from huggingface_hub.errors import GatedRepoError
 
-from lensheads.errors import LensheadsError, ModelError, check_choice
+from lensheads import files
+from lensheads.errors import LensheadsError, ModelError
+from lensheads.models import copies, lora
 from lensheads.models.check import open_model
+from lensheads.models.checkpoint import Checkpoint, quantisation, read_model, read_tokenizer
+from lensheads.models.families import family_of
 from lensheads.models.fused import adopt, make_fused_copy
-
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-
-
-def placement(device: Any, dtype: Any, *, large: bool) -> tuple[torch.device, torch.dtype]:
-    """By default a large model goes to the GPU, if there is one, in bfloat16 where that runs."""
-    if device is None:
-        device = "cuda" if large and torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise LensheadsError(f"Cannot use the device {device!r}: {_first_line(error)}") from error
-    if dtype is None:
-        half = large and device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-        dtype = "bfloat16" if half else "float32"
-    check_choice("dtype", name := str(dtype).removeprefix("torch."), _DTYPES)
-    return device, _DTYPES[name]
+from lensheads.models.placement import first_line
+from lensheads.models.support import architecture, require_supported
 
 
 def official_name(name: str) -> str:
@@ -38,83 +24,121 @@ def official_name(name: str) -> str:
     return resolve_model_alias(name) or name
 
 
-def load_pretrained(
-    name: str, *, device: Any, dtype: Any, device_map: Any, revision: str | None
-) -> Any:
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    if device is not None and device_map is not None:
-        raise LensheadsError("Give device= or device_map=, not both.")
-    with explained(name), _quiet():
-        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
-        device, dtype = placement(device, dtype, large=True)
-        model, report = AutoModelForCausalLM.from_pretrained(
-            name,
-            revision=revision,
-            dtype=dtype,
-            device_map=device_map or device,
-            trust_remote_code=False,
-            use_safetensors=True,
-            output_loading_info=True,
-        )
-        if missing := sorted(report["missing_keys"]):
-            raise ModelError(f"The checkpoint of {name} lacks weights, such as {missing[0]}.")
-        bridge = wrap(name, model, tokenizer)
-    if not Path(name).is_dir():
-        config = try_to_load_from_cache(name, "config.json", revision=revision)
-        bridge.cfg.revision = Path(config).parent.name if isinstance(config, str) else revision
+def load_pretrained(checkpoint: Checkpoint, tokenizer: Any, **placement: Any) -> Any:
+    checkpoint = checkpoint.pinned()
+    model = read_model(checkpoint, **placement)
+    bridge = wrap(checkpoint.name, model, tokenizer or read_tokenizer(checkpoint))
+    bridge.cfg.revision = checkpoint.revision
     return bridge
 
 
-def wrap(name: str, model: Any, tokenizer: Any) -> Any:
-    """A checked bridge around a Hugging Face model, which is changed in place."""
-    from transformer_lens.model_bridge import TransformerBridge
-
-    if any(weight.is_meta for weight in model.parameters()):
-        raise ModelError(f"{name} was partly offloaded. Its weights must fit on the devices given.")
-    if getattr(model.config, "attn_logit_softcapping", None):  # fused attention would skip the cap
-        model.set_attn_implementation("eager")
-    fused = make_fused_copy(model.eval())
-    bridge = TransformerBridge.boot_transformers(
-        name, hf_model=model, tokenizer=tokenizer, dtype=model.dtype
+def load_adapter(adapter: Checkpoint, tokenizer: Any, **placement: Any) -> Any:
+    """A saved PEFT adapter, on the base model that it names."""
+    if find_spec("peft") is None:
+        raise ModelError(f"{adapter.name} is a PEFT adapter. Run `pip install peft` to load it.")
+    adapter = adapter.pinned(lora.CONFIG)
+    settings = files.read_json(adapter.fetch(lora.CONFIG))
+    if not isinstance(settings, dict) or not settings.get("base_model_name_or_path"):
+        raise ModelError(f"The {lora.CONFIG} of {adapter.name} names no base model.")
+    if not adapter.has(lora.WEIGHTS):
+        raise ModelError(f"{adapter.name} has no {lora.WEIGHTS}. Pickled weights are never read.")
+    if adapter.has("model.safetensors") or adapter.has("model.safetensors.index.json"):
+        raise ModelError(
+            f"{adapter.name} holds both an adapter and a whole model, which may or may not "
+            "include it. Keep the two in separate folders."
+        )
+    base = Checkpoint(settings["base_model_name_or_path"], settings.get("revision")).pinned()
+    tokenizer = tokenizer or read_tokenizer(
+        adapter if adapter.has("tokenizer_config.json") else base
     )
-    bridge.eval()
+    model = lora.apply_adapter(adapter, read_model(base, **placement))
+    bridge = wrap(adapter.name, model, tokenizer)
+    bridge.cfg.revision = adapter.revision
+    return bridge
+
+
+def load_in_memory(model: Any, tokenizer: Any, *, device: Any, dtype: Any) -> Any:
+    """The model stays where it is and in its precision, unless another is given or needed."""
+    if hasattr(model, "run_with_hooks"):
+        raise ModelError("This is a TransformerLens model already. Use it as it is.")
+    if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
+        raise ModelError(
+            f"A {type(model).__name__} is not a Hugging Face language model with an unembedding. "
+            "Load yours with AutoModelForCausalLM."
+        )
+    if tokenizer is None:
+        raise LensheadsError("Give the tokenizer too: lh.load(model, tokenizer=...).")
+    if any(hasattr(module, "original_component") for module in model.modules()):
+        raise ModelError("TransformerLens has rebuilt this model. Use the bridge that it made.")
+    copies.require_no_hooks(model)
+    if dtype is None and family_of(model.config).needs_float32:
+        dtype = torch.float32
+    name = model.config.name_or_path or model.config.model_type
+    if hasattr(model, "peft_config"):
+        name = f"{Path(name).name if Path(name).is_dir() else name} with an adapter"
+    return wrap(name, model, tokenizer, device=device, dtype=dtype)
+
+
+def wrap(name: str, model: Any, tokenizer: Any, *, device: Any = None, dtype: Any = None) -> Any:
+    """A checked bridge that shares the weights of a Hugging Face model, and leaves it as it is."""
+    _require_readable(name, model, tokenizer)
+    plain = copies.text_side(lora.merge_adapters(copies.shared_copy(model).eval())).eval()
+    _place(plain, device, dtype)
+    # Fused attention would skip a cap on the scores.
+    capped = getattr(plain.config, "attn_logit_softcapping", None)
+    plain.set_attn_implementation("sdpa" if plain._supports_sdpa and not capped else "eager")
+    fused = make_fused_copy(plain)
+    bridge = _build_bridge(name, plain, tokenizer)
     open_model(bridge)
     adopt(bridge, fused)
     return bridge
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hide transformers' bar over weights that load in a blink. Downloads keep theirs."""
-    from transformers.utils import logging
+def _require_readable(name: str, model: Any, tokenizer: Any) -> None:
+    from transformers import PreTrainedTokenizerBase
 
-    def delayed(factory: Any, args: Any, kwargs: Any) -> Any:
-        return factory(*args, **kwargs | {"delay": 3, "leave": False})
-
-    previous = logging.set_tqdm_hook(delayed)
-    try:
-        yield
-    finally:
-        logging.set_tqdm_hook(previous)
-
-
-@contextmanager
-def explained(name: str) -> Iterator[None]:
-    """Turn whatever loading raises into one clear error."""
-    try:
-        yield
-    except LensheadsError:
-        raise
-    except Exception as error:  # the hub, tokenizers and safetensors share no base class
-        if any(isinstance(e, GatedRepoError) for e in (error, error.__cause__)):
-            advice = "It is gated: accept its terms on huggingface.co, then run `hf auth login`."
-        else:
-            advice = "Give a Hugging Face model name, a folder, 'max-digit' or 'three-heads'."
+    require_supported(name, model.config)
+    if not isinstance(tokenizer, PreTrainedTokenizerBase):
+        raise ModelError(f"Expected a Hugging Face tokenizer, got a {type(tokenizer).__name__}.")
+    if method := quantisation(model.config):
         raise ModelError(
-            f"Cannot load the model {name!r}: {_first_line(error)} {advice}"
-        ) from error
+            f"{name} is quantised with {method}, whose weights lensheads cannot read. "
+            "Load it without quantisation, or call its dequantize()."
+        )
+    if any(weight.is_meta for weight in model.parameters()):
+        raise ModelError(f"{name} was partly offloaded. Its weights must fit on the devices given.")
 
 
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().split("\n")[0].rstrip(". ") + "."
+def _place(model: Any, device: torch.device | None, dtype: torch.dtype | None) -> None:
+    from transformer_lens.utilities import multi_gpu
+
+    if dtype is not None and dtype != model.dtype:
+        multi_gpu.maybe_cast_floating_params(model, dtype)
+        multi_gpu.maybe_cast_floating_buffers(model, dtype)  # rotary tables stay in float32
+    if device is not None:
+        if multi_gpu.count_unique_devices(model) > 1:
+            raise LensheadsError("This model is spread over several devices. Leave device= out.")
+        model.to(device)
+
+
+def _build_bridge(name: str, model: Any, tokenizer: Any) -> Any:
+    """Not by `boot_transformers`, which may run pip to get an image processor."""
+    from transformer_lens.model_bridge.sources import build_bridge_from_module
+    from transformer_lens.utilities.multi_gpu import count_unique_devices
+
+    model.set_attn_implementation("eager")  # the others show no pattern
+    model.config.architectures = [architecture(model.config)]
+    try:
+        bridge = build_bridge_from_module(
+            model,
+            model.config.architectures[0],
+            hf_config=model.config,
+            tokenizer=copies.detached_tokenizer(tokenizer),
+            model_name=name,
+        )
+    except Exception as error:  # its adapters share no base class of errors
+        raise ModelError(f"TransformerLens cannot wrap {name}: {first_line(error)}") from error
+    bridge.tokenizer.name_or_path = tokenizer.name_or_path
+    bridge.cfg.tokenizer_adds_bos = copies.adds_bos(tokenizer)
+    bridge.cfg.n_devices = count_unique_devices(model)
+    return bridge.eval()
