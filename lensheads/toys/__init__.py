@@ -2,9 +2,9 @@
 
 from lensheads.inputs.digits import all_lists, digit_tokens
 from lensheads.toys.constructed import COPIED, INFERRED, three_heads
-from lensheads.toys.maximum import accuracy_by_maximum, max_digit, predict, train_max_digit
 from lensheads.toys.own import label, set_task
 from lensheads.toys.storage import save
+from lensheads.toys.training import accuracy_by_maximum, max_digit, predict, train_max_digit
 
 __all__ = [
     "COPIED",
