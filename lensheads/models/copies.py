@@ -31,7 +31,9 @@ def require_no_hooks(model: nn.Module) -> None:
 def shared_copy(model: nn.Module) -> Any:
     """New modules and parameters over the same storage: moving or casting one spares the other."""
     weights = {id(p): nn.Parameter(p.detach(), p.requires_grad) for p in model.parameters()}
-    return copy.deepcopy(model, weights | {id(b): b.detach() for b in model.buffers()})
+    attributes = (value for module in model.modules() for value in vars(module).values())
+    others = filter(torch.is_tensor, chain(model.buffers(), attributes))
+    return copy.deepcopy(model, {id(tensor): tensor.detach() for tensor in others} | weights)
 
 
 def text_side(model: Any) -> Any:

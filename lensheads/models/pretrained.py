@@ -125,8 +125,10 @@ def _build_bridge(name: str, model: Any, tokenizer: Any) -> Any:
     """Not by `boot_transformers`, which may run pip to get an image processor."""
     from transformer_lens.model_bridge.sources import build_bridge_from_module
     from transformer_lens.utilities.multi_gpu import count_unique_devices
+    from transformers.utils.output_capturing import maybe_install_capturing_hooks
 
     model.set_attn_implementation("eager")  # the others show no pattern
+    maybe_install_capturing_hooks(model)  # now: a hook that comes later is taken for a user's
     model.config.architectures = [architecture(model.config)]
     try:
         bridge = build_bridge_from_module(
