@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from lensheads.aliases import Count
 from lensheads.errors import LensheadsError, check_count, plain
 from lensheads.inputs.text import shorten
 
@@ -27,6 +28,7 @@ READY = {
     "median": lambda lists: lists.median(dim=1).values,  # of two middle digits, the lower
 }
 MOST_LISTS = 100_000
+LONGEST_LISTED = 6  # digits, for anything that needs every list
 _GOLDEN_STEP = 61_803  # shares no factor with ten, so every place gets every digit in turn
 
 
@@ -105,7 +107,7 @@ class Task:
 
 def task_of(model: Any) -> Task | None:
     """The task that a model carries, or else the ready one that it is seen to answer."""
-    carried = getattr(model.cfg, "lensheads_task", None)
+    carried = carried_task(model)
     if carried is not None or not _looks_like_a_toy(model):
         return carried
     # Training changes what a model answers. Damage to its weights does not change its task.
@@ -115,6 +117,10 @@ def task_of(model: Any) -> Task | None:
         task = _answered_task(model) or task
         model.cfg.lensheads_seen_task = (weights, task)
     return task
+
+
+def carried_task(model: Any) -> Task | None:
+    return getattr(model.cfg, "lensheads_task", None)
 
 
 def labels_of(model: Any) -> list[str] | None:
@@ -157,14 +163,14 @@ def is_digit_model(model: Any) -> bool:
     return task_of(model) is not None
 
 
-def digit_tokens(lists: Any) -> Int[Tensor, "list 11"]:
-    """Token ids for five digits, as [3, 1, 4, 1, 5] or "31415", or for many such lists."""
-    return Task("max").tokens(lists)
+def digit_tokens(lists: Any, *, length: Count = 5) -> Int[Tensor, "list position"]:
+    """Token ids for a list of digits, as [3, 1, 4, 1, 5] or "31415", or for many such lists."""
+    return Task("max", check_count("length", length, 1)).tokens(lists)
 
 
-def all_lists(length: int = 5) -> Int[Tensor, "list digit"]:
+def all_lists(length: Count = 5) -> Int[Tensor, "list digit"]:
     """Every list of `length` digits, in counting order."""
-    length = check_count("length", length, 1, 6)
+    length = check_count("length", length, 1, LONGEST_LISTED)
     return torch.cartesian_prod(*[torch.arange(10)] * length).reshape(-1, length)
 
 

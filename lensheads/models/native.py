@@ -57,6 +57,23 @@ def weights_of(model: Any) -> dict[str, Tensor]:
     """The weights from which `build` makes this model again."""
     cfg = model.cfg
     biased = any(p.any() for key, p in model.named_parameters() if key.endswith("bias"))
-    if not cfg.attn_only or cfg.normalization_type or model.tokenizer is not None or biased:
-        raise ModelError("Only a toy with no MLP, norm, bias or tokenizer can be saved this way.")
-    return {key: getattr(model, key).detach().cpu().contiguous().clone() for key in AXES}
+    plain = cfg.attn_only and cfg.positional_embedding_type == "standard"
+    if not plain or cfg.normalization_type or model.tokenizer is not None or biased:
+        raise ModelError(
+            "Only a toy with learned positions and no MLP, norm, bias or tokenizer "
+            "can be saved this way."
+        )
+    weights = {key: getattr(model, key).detach().cpu().contiguous().clone() for key in AXES}
+    # Local attention, another scale or a hook would all be lost in silence.
+    generator = torch.Generator().manual_seed(0)
+    tokens = torch.randint(cfg.d_vocab, (4, min(cfg.n_ctx, 512)), generator=generator)
+    with torch.no_grad():
+        logits = model(tokens.to(model.W_U.device)).cpu()
+        again = build(cfg.model_name, weights)(tokens)
+    tolerance = 1e-3 if logits.element_size() >= 4 else 0.1
+    if (logits - again).abs().max() > tolerance * again.abs().max():
+        raise ModelError(
+            "This model's weights alone do not give its logits, so it cannot be saved as a toy. "
+            "Take off any hooks; a toy has plain causal attention."
+        )
+    return weights

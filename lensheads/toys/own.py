@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from lensheads.aliases import Count, Model
+from lensheads.aliases import Count, Model, Tokens
 from lensheads.errors import LensheadsError, ModelError, check_choice, check_count, plain
 from lensheads.inputs import digits
 
 LONGEST = 20
 
 
-def label(model: Model, labels: Iterable[str]) -> Model:
+def label(model: Model, labels: Tokens) -> Model:
     """Name the tokens of a model that has no tokenizer, in the order of their ids.
 
     Figures then show the names, and a name works wherever a token id does. Returns the model.
@@ -31,9 +31,19 @@ def label(model: Model, labels: Iterable[str]) -> Model:
     return model
 
 
-def set_task(model: Model, task: str | Callable[[list[int]], Any], *, length: Count = 5) -> Model:
-    """Say what a model with the toys' 14 tokens should answer, as in `train`. Returns the model."""
-    chosen = as_task(task, length)
+def set_task(
+    model: Model,
+    task: str | Callable[[list[int]], Any] | digits.Task,
+    *,
+    length: Count | None = None,
+) -> Model:
+    """Say what a model with the toys' 14 tokens should answer, as in `train`. Returns the model.
+
+    length: digits in a list. By default that of the task that it has now, or else five.
+    """
+    if length is None:
+        length = present.length if (present := digits.carried_task(model)) else 5
+    chosen = task if isinstance(task, digits.Task) else as_task(task, length)
     cfg, needed = model.cfg, chosen.ans_position + 1
     if model.tokenizer is not None or cfg.d_vocab != len(chosen.labels) or cfg.n_ctx < needed:
         raise ModelError(
@@ -46,7 +56,11 @@ def set_task(model: Model, task: str | Callable[[list[int]], Any], *, length: Co
 
 def as_task(task: Any, length: Count) -> digits.Task:
     length = check_count("length", length, 2, LONGEST)
-    if callable(task):
-        return digits.Task(getattr(task, "__name__", "custom").strip("<>"), length, task)
-    check_choice("task", task, digits.READY)
-    return digits.Task(task, length)
+    if task is max or task is min:
+        task = task.__name__
+    if not callable(task):
+        check_choice("task", task, digits.READY)
+        return digits.Task(task, length)
+    name = getattr(task, "__name__", "<lambda>").replace("<lambda>", "custom")
+    # A function that is called "median" need not be the ready task of that name.
+    return digits.Task(f"custom-{name}" if name in digits.READY else name, length, task)
