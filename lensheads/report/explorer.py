@@ -1,11 +1,21 @@
 """The explorer: what a head reads, what it would write, and what it delivers, side by side."""
 
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lensheads.inputs.text import counted, shorten
+from lensheads.aliases import OneHead
+from lensheads.errors import LensheadsError, check_choice
+from lensheads.inputs.text import shorten
 from lensheads.report.page import Page, packed
+from lensheads.report.sections import Section, packed_plotly
+from lensheads.report.subsets import TOP, maps, subsets
+from lensheads.results.head import Head, as_head, as_heads
 from lensheads.results.result import Result
 from lensheads.results.trace import VIEWS, Trace
+
+MOST_BYTES = 9_500_000  # of data, which keeps the whole page under 10 MB
 
 DETECTORS = {
     "wu": "How often the head looks hardest at the very token being written, inside the fact.",
@@ -15,61 +25,119 @@ DETECTORS = {
     "effect": "How much the answer’s log-odds owe to this head’s reading of the fact.",
 }
 MEANINGS = {
-    "question": "Where the head looks while it reads the question.",
-    "null": "Where it looks with no real question: its habit.",
+    "question": "Where it looks while it reads the question.",
+    "null": "Where it looks with no question: its habit.",
     "answer": "Where it looks while the answer is written.",
-    "write": "The push toward the answer if it looked only here.",
-    "push": "Attention times write: the push that it really gives.",
+    "write": "Its push if it looked only here.",
+    "push": "Attention times write: its real push.",
+    "effect": "Log-odds owed to its reading of the fact.",
 }
 
 
-def explorer(result: Result) -> Page:
-    first = next(iter(result.values()))
+def explorer(
+    result: Result,
+    *,
+    head: OneHead | None = None,
+    detector: str | None = None,
+    item: Any = None,
+    head_types: Mapping[Any, Any] | None = None,
+    sections: Sequence[Section] = (),
+    in_folder: bool = False,
+) -> Page:
+    """The page of a result, which opens on the given `head`, `detector` and `item` (its id).
+
+    in_folder: the page will lie in the result's folder, and can name that in a command.
+    """
+    if not len(result):
+        raise LensheadsError(f"There is nothing to explore: no item was scored ({result!r}).")
+    shape = next(iter(result.values())).shape
+    wanted = [] if head is None else as_heads([head], shape, range(shape[0]))
+    if detector is not None:
+        check_choice("detector", detector, list(result))
+
+    filters, unfiltered = subsets(result)
     data = {
-        "layers": first.shape[0],
-        "heads": first.shape[1],
-        "detectors": [
-            {
-                "name": name,
-                "unit": scores.unit,
-                "about": " ".join(filter(None, (DETECTORS.get(name), scores.note))),
-                "mean": packed(scores.values),
-            }
+        "layers": shape[0],
+        "heads": shape[1],
+        "model": result.settings["model"],
+        "inFolder": in_folder,
+        "types": _types(head_types or result.settings.get("head_types") or {}),
+        "detectors": {
+            name: {"unit": scores.unit, "about": DETECTORS.get(name, "")}
             for name, scores in result.items()
-        ],
+        },
         "views": {name: [VIEWS[name], meaning] for name, meaning in MEANINGS.items()},
-        "items": [_item(result, trace) for trace in result.traces],
-        "count": len(result.records),
+        "top": TOP,
+        "filters": filters,
     }
+    room = MOST_BYTES - _size(data) - sum(_size(part.blocks) for part in sections)
+    room -= len(packed_plotly()) if any(part.has_figures for part in sections) else 0
+    data["items"] = _items(result, wanted, room)
+    start = {"head": wanted[0] if wanted else None, "detector": detector}
+    if item is not None:
+        check_choice("item with token detail", str(item), [entry["key"] for entry in data["items"]])
+        start |= {"item": str(item), "map": "item"}
+
     settings = {k: v for k, v in result.settings.items() if v or v is False}
     return Page.render(
         "explorer.html",
         data=data,
-        result=result,
-        items=counted(len(result.records), "item"),
-        agreement=result.compare().frame.to_dict("records"),
+        start=start,
+        summary=repr(result),
+        sections=sections,
+        unfiltered=unfiltered,
         settings={name.replace("_", " "): _spelled(value) for name, value in settings.items()},
     )
 
 
-def _item(result: Result, trace: Trace) -> dict[str, Any]:
-    [row] = [row for row, trial in enumerate(result.records) if trial.index == trace.index]
-    trial = result.records[row]
-    scores = dict(zip(result.settings["detectors"], result.terms[:, :, row].unbind(1), strict=True))
+def _types(given: Mapping[Any, Any]) -> dict[str, str]:
+    if not all(isinstance(kind, str) for kind in given.values()):
+        raise LensheadsError('head_types gives a label to each head, as in {"L5H5": "induction"}.')
+    return {str(as_head(head)): kind for head, kind in given.items()}
+
+
+def _items(result: Result, wanted: list[Head], room: int) -> list[dict[str, Any]]:
+    """The traced items, each with as many of its first heads as fit in `room` bytes."""
+    row_of = {trial.index: row for row, trial in enumerate(result.records)}
+    uses = Counter(result.records[row_of[trace.index]].id for trace in result.traces)
+    kept: list[tuple[Trace, dict[str, Any]]] = []
+    per_head = 0
+    for trace in result.traces:
+        entry = _item(result.take([row_of[trace.index]]), result, trace)
+        entry["key"] = entry["id"] if uses[entry["id"]] == 1 else f"{entry['id']} ({trace.index})"
+        cost = 12 + len(trace.tokens) * len(trace.views) * 16 // 3  # float32, in base64
+        if not kept or per_head + cost + _size(entry) <= room:
+            kept.append((trace, entry))
+            per_head, room = per_head + cost, room - _size(entry)
+    for trace, entry in kept:
+        first = [head for head in wanted if head in trace.heads]
+        shown = trace.only(list(dict.fromkeys(first + trace.heads))[: max(1, room // per_head)])
+        entry["heads"] = list(map(str, shown.heads))
+        entry["views"] = {name: packed(shown[name]) for name in MEANINGS if name in shown.views}
+    return [entry for _, entry in kept]
+
+
+def _item(alone: Result, whole: Result, trace: Trace) -> dict[str, Any]:
+    [trial] = alone.records
     return {
-        "id": shorten(trial.id, 40),
+        "index": trace.index,
+        "id": trial.id,
         "question": shorten(trial.question, 2000),
         "answer": trial.answer,
         "correct": trial.correct,
         "own": trace.own_answer,
-        "scores": [packed(scores[name][0] - scores[name][1]) for name in result],
+        "maps": maps(alone, whole),
         "tokens": trace.tokens,
+        "rest": "".join(trace.rest),
         "sentences": trace.sentences,
         "start": trace.context_start,
         "fact": trace.fact,
-        "heads": list(map(str, trace.heads)),
-        "views": {name: packed(view) for name, view in trace.views.items()},
     }
+
+
+def _size(content: Any) -> int:
+    """At least the bytes that this takes in a page."""
+    return len(json.dumps(content))
 
 
 def _spelled(value: Any) -> str:

@@ -1,7 +1,7 @@
 /* What all pages share. Each function is described where it is defined.
  *
- *   common.js   data, byId, make, unpack, range, largest, visible, number, counted, colour, scale
- *   view.js     holdView, go, pick: the view lives in the address, and menus follow it
+ *   common.js   data, byId, make, unpack, range, largest, visible, number, percent, counted, colour, scale
+ *   view.js     holdView, go, pick, fillMenu: the view lives in the address, and menus follow it
  *   heads.js    headPanel: the map with its scale and leaders; headMap, ranking, headName, headIndex, headTitle
  *   tokens.js   tokenRun: text in any script, coloured by a value for each token
  *
@@ -36,6 +36,7 @@ const unpack = (text) => new Float32Array(bytesOf(text).buffer);
 const range = (count) => Array.from({ length: count }, (_, i) => i);
 const largest = (values) => values.reduce((most, v) => (Math.abs(v) > most ? Math.abs(v) : most), 0);
 const visible = (token) => token.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "→");
+const percent = (share) => (Number.isFinite(share) ? `${Math.round(100 * share)}%` : "–");
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 function number(value) {

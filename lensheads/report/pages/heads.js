@@ -3,7 +3,13 @@
  */
 const headName = (index) => `L${Math.floor(index / data.heads)}H${index % data.heads}`;
 const headNames = () => range(data.layers * data.heads).map(headName);
-const headIndex = (name) => headNames().indexOf(name);
+
+/** The place of a head's value, or -1 if the model has no such head. */
+function headIndex(name) {
+  const [, layer, head] = /^L(\d+)H(\d+)$/.exec(name) ?? [];
+  return layer < data.layers && head < data.heads ? layer * data.heads + Number(head) : -1;
+}
+
 const headTitle = (name) => (data.types?.[name] ? `${name} (${data.types[name]})` : name);
 
 /** The heads above zero, best first, as {index, name, value, rank, tied}. Ties share a rank. */

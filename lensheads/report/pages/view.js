@@ -36,6 +36,13 @@ function go(changes, { replace = false } = {}) {
   showAddress();
 }
 
+/** Give a menu its options, each [value, label]. One that has them already is left alone. */
+function fillMenu(menu, options) {
+  if (menu.dataset.options === JSON.stringify(options)) return;
+  menu.dataset.options = JSON.stringify(options);
+  menu.replaceChildren(...options.map(([value, label]) => new Option(label, value)));
+}
+
 /** `asked` if it is allowed, and otherwise the fallback. Always a string. */
 function pick(asked, allowed, fallback = allowed[0]) {
   return allowed.map(String).includes(asked) ? asked : String(fallback);
