@@ -1,11 +1,15 @@
 """Items, and the plain text that they are made of."""
 
+from unicodedata import normalize
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import lensheads as lh
-from lensheads.inputs.text import gap
+from lensheads.inputs.text import gap, sentence_spans
 
 CONTEXT = "Rain fell. The key is ab. Sun rose."
 
@@ -74,3 +78,44 @@ def test_right_and_wrong_answers():
         lh.Item(CONTEXT, "ab", "Key?", "a", aliases=["b"], against="b")
     with pytest.raises(lh.LensheadsError, match="give an answer too"):
         lh.Item(CONTEXT, "ab", "Key?", aliases=["b"])
+
+
+@pytest.mark.parametrize("context_form", ["NFC", "NFD"])
+@pytest.mark.parametrize("fact_form", ["NFC", "NFD"])
+def test_a_fact_matches_under_either_normal_form(context_form, fact_form):
+    fact = "Zoë lives in 서울, not Việt Nam."
+    context = normalize(context_form, f"Café first. {fact} Then more.")
+    [(start, end)] = lh.Item(context, normalize(fact_form, fact), "Where?").spans
+    assert context[start:end] == normalize(context_form, fact)
+
+
+def test_a_fact_in_both_forms_is_ambiguous():
+    with pytest.raises(lh.LensheadsError, match="more than once"):
+        lh.Item("One café. One cafe\u0301. More.", "One café.", "Q?")
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        "It was built by Ada B. Stone. |Dr. Lee opened it.",
+        "The river runs past the\nold mill to the sea. |Then\nit ends in the wide bay.",
+        "Title\n|The text starts on this line.\n\n|Next paragraph",
+        "10:01 start the job\n|10:02 stop the job\n|10:03 error 5\n",
+        "\n\n小明有一只猫。|小红住在北京！",
+        "ما هذا؟ |هذا كتاب.",
+        "|".join(["It rained on day 12 of the trip. "] * 400),
+        "|".join(["小明有一只猫。"] * 1500),
+    ],
+    ids=lambda cut: cut[:12],
+)
+def test_sentences(cut):
+    text = cut.replace("|", "")
+    assert [text[start:end] for start, end in sentence_spans(text)] == cut.split("|")
+
+
+@given(st.lists(st.sampled_from([*'aB .\n"(。\ud800', "word " * 500, " " * 4000, "x" * 4001])))
+def test_sentences_tile_any_text(parts):
+    text = "".join(parts)
+    sentences = [text[start:end] for start, end in sentence_spans(text)]
+    assert "".join(sentences) == text
+    assert all(sentence and len(sentence.strip()) <= 1000 for sentence in sentences)

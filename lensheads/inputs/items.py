@@ -1,16 +1,18 @@
 """What a user asks about: a fact in a context, a question, and its answer."""
 
 import heapq
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from difflib import SequenceMatcher
 from itertools import islice
 from numbers import Real
 from typing import Any
+from unicodedata import normalize
+
+import regex
 
 from lensheads.errors import LensheadsError, plain
-from lensheads.inputs.text import Span, counted, sentence_spans, shorten
+from lensheads.inputs.text import Span, counted, loosely, sentence_spans, shorten
 
 MAX_CHARACTERS = 10_000_000
 MAX_ITEMS = 100_000
@@ -207,11 +209,13 @@ def _locate(context: str, fact: Any) -> Span:
 
 
 def _find(context: str, fact: str) -> Span:
-    if (start := context.find(fact)) >= 0:
-        places = [(at, at + len(fact)) for at in (start, context.find(fact, start + 1)) if at >= 0]
-    else:  # a line break or a no-break space may stand for a space
-        loose = re.finditer(r"\s+".join(map(re.escape, fact.split())), context)
-        places = [match.span() for match in islice(loose, 2)]
+    forms = dict.fromkeys([fact, normalize("NFC", fact), normalize("NFD", fact)])
+    places = []
+    for form in forms:
+        first = context.find(form)
+        places += [(at, at + len(form)) for at in (first, context.find(form, first + 1)) if at >= 0]
+    if not places:
+        places = [match.span() for match in islice(regex.finditer(loosely(fact), context), 2)]
     if not places:
         raise LensheadsError(
             f"The fact {shorten(fact)!r} is not in the context. "

@@ -1,18 +1,19 @@
 """Plain text: where its sentences end, and where an answer stands in it."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 import regex
+import sentencex
 
 Span = tuple[int, int]
 
-_SENTENCE_END = regex.compile(
-    r"""(?<!\b(?:Mrs?|Ms|Dr|St|Prof|vs|e\.g|i\.e))[.!?।؟]["'”’)\]]*\s+|[。！？]\s*|\n\s*"""
-)
-_LONGEST_SENTENCE = 500  # characters; text with no full stops is cut between words instead
-_PIECE = regex.compile(rf"(?s).{{1,{_LONGEST_SENTENCE}}}(?:\s+|\Z)|.{{{_LONGEST_SENTENCE}}}")
+_LONGEST_SENTENCE = 1000  # characters; a longer one is cut, between words where it has any
+_WINDOW = 4000  # characters that sentencex sees at once, since on Chinese it takes quadratic time
+_STOP = regex.compile(r"""(?r)[\p{Sentence_Terminal}:…][\p{Pe}\p{Pf}"'*_\d\[\s]*\Z""")
+_LINE_BREAK = regex.compile(r"\n\s*(?=(\S+))")
+_SPACES = regex.compile(r"\s*")
 
 # The scripts that put no spaces between their words.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
@@ -46,10 +47,62 @@ def gap(before: str, after: str) -> str:
     return "" if joined else " "
 
 
-def sentence_spans(text: str) -> list[Span]:
-    """Spans that tile `text`, each a sentence with the white space after it."""
-    ends = [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
-    return [piece.span() for span in pairwise(ends) for piece in _PIECE.finditer(text, *span)]
+def sentence_spans(text: str, *, longest: int = _LONGEST_SENTENCE, piece: int = 500) -> list[Span]:
+    """Spans that tile `text`, each a sentence with the white space after it.
+
+    A stretch of more than `longest` characters is cut into pieces of at most `piece`.
+    """
+    ends = [0]
+    for sentence in pairwise([0, *_sentence_ends(text)]):
+        for start, end in pairwise([sentence[0], *_line_ends(text, *sentence), sentence[1]]):
+            too_long = len(text[start:end].rstrip()) > longest
+            ends += piece_ends(text, start, end, piece) if too_long else [end]
+    return list(pairwise(ends))
+
+
+def piece_ends(text: str, start: int, end: int, most: int) -> list[int]:
+    """Where to cut a span into pieces of at most `most` characters and their white space: after a
+    full stop if there is one, or else after a line or a word.
+    """
+    up_to = rf".{{1,{most}}}"
+    ways = (r"\Z", r"(?<=[.!?])\s+", r"(?<=[。！？])", r"\n\s*", r"\s+", "")
+    pieces = regex.compile("|".join(up_to + way for way in ways), regex.S)
+    return [match.end() for match in pieces.finditer(text, start, end)]
+
+
+def _sentence_ends(text: str) -> Iterator[int]:
+    start = 0
+    while start < len(text):
+        window = text[start : start + _WINDOW].encode(errors="replace").decode()
+        found = sentencex.get_sentence_boundaries("en", window)
+        ends = [start + part["end_index"] for part in found if part["text"].strip()]
+        # The last sentence may go on past the window, so the next window starts with it.
+        if start + _WINDOW >= len(text):
+            ends = [*ends[:-1], len(text)]
+        else:
+            ends = ends[:-1] or piece_ends(text, start, start + _WINDOW, _WINDOW // 2)[:1]
+        for end in ends:
+            if end > start:
+                start = _SPACES.match(text, end).end()
+                yield start
+
+
+def _line_ends(text: str, start: int, end: int) -> list[int]:
+    """The line breaks in a sentence that are not wrapping: after a heading, or in a list or log.
+
+    Wrapped prose ends in a stop, and its lines are too full to take the next word.
+    """
+    first = _SPACES.match(text, start, end).end()
+    breaks = list(_LINE_BREAK.finditer(text, first, end))
+    if not breaks or not _STOP.match(text, start, end):
+        return [match.end() for match in breaks]
+    around = max(start - _LONGEST_SENTENCE, 0)
+    opening = max(text.rfind("\n", around, first), around)
+    closing = len(text[end - 1 : end + _LONGEST_SENTENCE].partition("\n")[0]) + end - 1
+    edges = [opening, *(match.start() for match in breaks), closing]
+    widths = [len(text[a:b].strip()) for a, b in pairwise(edges)]
+    full = 0.7 * max(widths)  # some programs wrap by the letters' widths, not their number
+    return [m.end() for m, width in zip(breaks, widths, strict=False) if width + len(m[1]) < full]
 
 
 def bare_sentence_spans(text: str) -> list[Span]:
@@ -61,11 +114,22 @@ def bare_sentence_spans(text: str) -> list[Span]:
 def find_answer(text: str, answer: str) -> Span | None:
     """The first place where `answer` stands as whole words, in any case: "30" is not in "300"."""
     bare = answer.strip().removesuffix(".") or answer
-    forms = dict.fromkeys(unicodedata.normalize(form, bare) for form in ("NFC", "NFD"))
-    words = "|".join(r"\s+".join(map(regex.escape, form.split())) for form in forms)
     stop = r"\.?" if answer.strip().endswith(".") else ""
-    match = regex.search(f"{_BOUNDARY}(?:{words}){_BOUNDARY}{stop}", text, regex.I | regex.V1)
+    match = regex.search(_BOUNDARY + loosely(bare) + _BOUNDARY + stop, text, regex.I | regex.V1)
     return match.span() if match else None
+
+
+def loosely(text: str) -> str:
+    """A pattern for `text` with any white space for its own, and with each accent either composed
+    with its letter or not, since the two look alike.
+    """
+
+    def either(letter: str) -> str:
+        forms = {letter, *(unicodedata.normalize(form, letter) for form in ("NFC", "NFD"))}
+        pattern = "|".join(map(regex.escape, sorted(forms)))
+        return f"(?:{pattern})" if len(forms) > 1 else pattern
+
+    return r"\s+".join("".join(map(either, regex.findall(r"\X", word))) for word in text.split())
 
 
 def numbered(documents: Sequence[str]) -> tuple[str, list[Span]]:
