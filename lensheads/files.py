@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pandas as pd
 from filelock import FileLock, Timeout
@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from lensheads.errors import FileError
 
 PathLike = str | os.PathLike[str]
-MAX_BYTES = 2_000_000_000
+MAX_BYTES = 500_000_000  # as a string, such a file can take four times that
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _HELD: ContextVar[frozenset[Path]] = ContextVar("locks held", default=frozenset())
@@ -39,12 +39,22 @@ def reading(path: PathLike) -> Iterator[None]:
         raise FileError(f"{path} is damaged or of another format: {error}") from error
 
 
-def read_text(path: PathLike) -> str:
+@contextmanager
+def open_text(path: PathLike) -> Iterator[TextIO]:
     with reading(path):
         file = Path(path).expanduser()
         if (size := file.stat().st_size) > MAX_BYTES:
             raise FileError(f"{path} has {size:,} bytes; the limit is {MAX_BYTES:,}.")
-        return file.read_text(encoding="utf-8-sig")
+        with file.open(encoding="utf-8-sig") as text:
+            yield text
+
+
+def read_text(path: PathLike) -> str:
+    with open_text(path) as file:
+        text = file.read()
+        if "\0" in text[:4096]:  # UTF-16 with no byte-order mark passes for UTF-8
+            raise UnicodeError
+        return text
 
 
 def read_json(path: PathLike) -> Any:

@@ -14,6 +14,7 @@ import filecmp
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -132,11 +133,15 @@ class Output:
             self._commit(kept=self.written, identity=self.identity)
 
     @contextmanager
-    def adding(self) -> Iterator[Path]:
-        """A draft folder, whose files join the product. They replace their namesakes in it."""
+    def adding(self, dropping: str | None = None) -> Iterator[Path]:
+        """A draft folder, whose files join the product.
+
+        They replace their namesakes in it, and its files that match the pattern `dropping`.
+        """
         with self._draft() as draft:
             yield draft
-            self._commit(kept=self.written, identity=self.identity)
+            kept = {name for name in self.written if not (dropping and fnmatch(name, dropping))}
+            self._commit(kept=kept, identity=self.identity)
 
     def begin_unfinished(self, identity: dict[str, Any]) -> None:
         self.check_free([UNFINISHED])

@@ -37,25 +37,16 @@ def products(folder: Path) -> dict[str, dict[str, Any]]:
         if kind not in known and record_in(folder / patterns[0], keys):
             found = [path for pattern in patterns for path in folder.glob(pattern)]
             names = [path.relative_to(folder).as_posix() for path in found]
-            known[kind] = {"files": names + _others_of_version_1(folder, kind)}
+            if kind == "result" and _has_held_out_items(folder):
+                names.append("held-out.jsonl")
+            known[kind] = {"files": names}
     return known
 
 
-def _others_of_version_1(folder: Path, kind: str) -> list[str]:
-    """The files that a name alone does not show to be ours."""
-    if kind == "result" and (held_out := folder / "held-out.jsonl").is_file():
-        from_a_sweep = (folder / "sweep.html").exists() and b"held-out" in held_out.read_bytes()
-        return [held_out.name] if from_a_sweep else []
-    if kind == "demo":
-        parts = [p for p in folder.iterdir() if p.name == "max-digit" or _is_demo_result(p)]
-        entries = [(part.name, entry) for part in parts for entry in products(part).values()]
-        return [f"{part}/{name}" for part, entry in entries for name in entry["files"]]
-    return []
-
-
-def _is_demo_result(folder: Path) -> bool:
-    record = record_in(folder / "result.json", {"trials"}) or {"trials": []}
-    return [trial.get("id") for trial in record["trials"]] == ["inferred", "copied"]
+def _has_held_out_items(folder: Path) -> bool:
+    """A sweep wrote them only with built-in needles, and their ids end in a depth of theirs."""
+    path = folder / "held-out.jsonl"
+    return (folder / "sweep.html").exists() and path.is_file() and b'/0.25"' in path.read_bytes()
 
 
 def listed(folder: Path, kind: str) -> set[str]:

@@ -12,7 +12,6 @@ unfinished/run.json                  the identity; a run with another is refused
 unfinished/part-<digest>.safetensors one part, written atomically
 """
 
-import hashlib
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -20,11 +19,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from lensheads import files, folders
 from lensheads.errors import FileError
+from lensheads.fingerprints import digest, tensor_digest
 
 _INCIDENTAL = ("versions", "device")  # recorded, but a run may continue under others
 
@@ -62,6 +61,10 @@ class Run:
         theirs = self._out.identity
         return theirs is not None and not differences(self.identity, theirs)
 
+    @property
+    def has_parts(self) -> bool:
+        return bool(self._out.parts)
+
     def parts(self) -> dict[str, Part]:
         """What has been saved, by name. A damaged part is left out, and so gets done again."""
         found = {}
@@ -82,8 +85,7 @@ class Run:
         text = json.dumps([name, record])
         own = {n: t.detach().cpu().contiguous().clone() for n, t in (tensors or {}).items()}
         content = safetensors.torch.save(own, {"part": text, "checksum": _checksum(text, own)})
-        stem = hashlib.sha256(name.encode()).hexdigest()[:16]
-        files.write(self.path / folders.UNFINISHED / f"part-{stem}.safetensors", content)
+        files.write(self.path / folders.UNFINISHED / f"part-{digest(name)}.safetensors", content)
 
     @contextmanager
     def finishing(self) -> Iterator[Path]:
@@ -96,7 +98,7 @@ class Run:
         out = self._out
         if out.written and not out.overwrite:
             if out.identity is None:
-                raise out.refusal(f"holds a {out.kind} that cannot be matched to this run")
+                raise out.refusal(f"holds a {out.kind} with no record of the run that made it")
             self._require_same(out.identity)
         if out.unfinished and differences(self.identity, out.unfinished):
             if out.parts and not out.overwrite:
@@ -117,7 +119,4 @@ def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
 
 
 def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256(text.encode())
-    for name in sorted(tensors):
-        digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+    return digest([text, {name: tensor_digest(tensor) for name, tensor in tensors.items()}])

@@ -71,7 +71,7 @@ def test_sweep_knockout_and_rank(run, folder_of, tmp_path):
     )
     assert "inferred needles" in printed
     assert len(lh.read_result("run").records) == 16
-    assert (tmp_path / "run" / "sweep.html").exists()
+    assert len(lh.read_items("run/items.jsonl")) == 16
     options = "--scores", "run", "--detectors", "locos", "--ks", "0,2", "--out", "knockout"
     assert "same items" not in run("knockout", model, "run/held-out.jsonl", *options)
     assert pd.read_csv("knockout/knockout.csv").removed.tolist() == [0, 2]

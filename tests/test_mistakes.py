@@ -60,7 +60,7 @@ def test_a_run_does_not_continue_with_an_altered_built_in(three, tmp_path):
 def test_a_fingerprint_is_the_same_in_every_process():
     code = """
 import lensheads as lh, pandas as pd
-from lensheads.scoring.fingerprint import fingerprint
+from lensheads.fingerprints import fingerprint
 things = [{"a", "b", "c"}, object(), pd.DataFrame({"x": ["y"]}), print]
 things.append(things)
 print(fingerprint(lh.Detector("own", lambda read: things)))

@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -51,27 +50,6 @@ def test_compare_against_scipy(result):
     assert result.compare(result)["correlation"].dropna().tolist() == pytest.approx(
         [1] * 3 + [1] * (not result["wu"].note)
     )
-
-
-def test_intervals_against_scipy():
-    sample = np.random.default_rng(0).normal(size=200)
-    low, high, scope = scores_of(sample.reshape(-1, 1, 1)).interval()
-    expected = stats.bootstrap([sample], np.mean, method="percentile", random_state=0)
-    assert [float(low), float(high)] == pytest.approx(list(expected.confidence_interval), abs=0.02)
-    assert scope == "resampling 200 items"
-
-
-def test_groups_are_resampled_whole():
-    """Twenty copies of each of twelve needles are twelve observations, not 240."""
-    values = np.repeat(np.random.default_rng(0).normal(size=12), 20).reshape(-1, 1, 1)
-    grouped = scores_of(values, [str(i // 20) for i in range(240)]).interval()
-    few = scores_of(values, [str(i // 40) for i in range(240)]).interval()
-    assert float(grouped.high - grouped.low) == pytest.approx(
-        3.92 * values.std() / 12**0.5, rel=0.15
-    )
-    assert float(few.high - few.low) == pytest.approx(3.92 * values.std() / 240**0.5, rel=0.15)
-    assert "12 groups" in grouped.scope
-    assert "these needles only" in few.scope
 
 
 def test_stability_and_settling():

@@ -13,6 +13,7 @@ from filelock import FileLock
 from samples import assert_close, assert_same_scores, items
 
 import lensheads as lh
+from lensheads import folders
 from lensheads.inputs.text import find_answer
 from lensheads.scoring import scorer
 
@@ -129,7 +130,7 @@ def test_other_runs_are_refused(model, llama, tmp_path):
     ]:
         with pytest.raises(lh.LensheadsError, match=f"other settings \\({changed}"):
             lh.score(**{"model": model, "items": MANY[:2]} | other, out=tmp_path / "run")
-    with FileLock(tmp_path / "run" / ".lock"), pytest.raises(lh.LensheadsError, match="in use"):
+    with FileLock(tmp_path / "run" / folders.LOCK), pytest.raises(lh.LensheadsError, match="in use"):
         lh.score(model, MANY[:2], out=tmp_path / "run")
     with pytest.raises(lh.LensheadsError, match="something else"):
         lh.score(model, MANY[:2], out=tmp_path)

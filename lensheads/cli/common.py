@@ -1,6 +1,7 @@
 """The options that several commands share, and how commands print."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -24,8 +25,9 @@ Model = Annotated[str, Argument(help="A Hugging Face name, a folder, max-digit o
 Items = Annotated[
     Path, Argument(help="JSON Lines, JSON, CSV or TSV: context, fact, question, answer.")
 ]
+ResultFolder = Annotated[Path, Argument(help="A result folder.")]
 Out = Annotated[Path, Option(help="The folder to write.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what lensheads wrote there.")]
 Device = Annotated[str | None, _option("cpu, cuda, cuda:1… By default a GPU, if any.", _MODEL)]
 Dtype = Annotated[str | None, _option("float32 (on a CPU) or bfloat16 (on a GPU).", _MODEL)]
 DeviceMap = Annotated[str | None, _option("'auto' spreads the model over all GPUs.", _MODEL)]
@@ -58,6 +60,26 @@ def load(name: str, device: str | None, dtype: str | None, device_map: str | Non
 
     Console(stderr=True).print(Text(f"Loading {name}…", style="dim"), soft_wrap=True)
     return lh.load(name, device=device, dtype=dtype, device_map=device_map)
+
+
+@contextmanager
+def held_result(folder: Path) -> Iterator[Any]:
+    """A saved result, whose folder stays locked while a command adds to it."""
+    from lensheads import folders
+    from lensheads.results import store
+
+    store.require_record(folder.expanduser())
+    with folders.output(folder, store.KIND, overwrite=True, writes=[store.PAGE]):
+        yield lh.read_result(folder)
+
+
+@contextmanager
+def adding_to_result(folder: Path, dropping: str | None = None) -> Iterator[Path]:
+    from lensheads import folders
+    from lensheads.results import store
+
+    with folders.output(folder, store.KIND) as out, out.adding(dropping) as draft:
+        yield draft
 
 
 def say(text: str = "", style: str | None = None) -> None:

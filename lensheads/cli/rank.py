@@ -1,5 +1,6 @@
 """`lensheads rank`: use a few heads as a retriever."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,19 +34,18 @@ def rank(
     read = lh.read_questions(questions)
     if not heads.exists():
         raise FileError(f"Cannot read {heads}: there is no such file or folder.")
-    if out and out.exists() and not overwrite:
-        raise FileError(f"{out} exists, and is left as it is. Choose another name.")
-    loaded = c.load(model, device, dtype, device_map)
-    chosen = lh.read_scores(heads, detector=detector, model=loaded)
     options: dict[str, Any] = {
         "k": k,
         "protocol": protocol,
         "template": c.with_line_breaks(template),
     }
-    rankings = lh.Retriever(loaded, chosen, **options).evaluate(read)
-    frame = rankings.to_frame()
-    if out:
-        files.write_csv(out, frame)
+    with files.output(out, overwrite=overwrite) if out else nullcontext():
+        loaded = c.load(model, device, dtype, device_map)
+        chosen = lh.read_scores(heads, detector=detector, model=loaded)
+        rankings = lh.Retriever(loaded, chosen, **options).evaluate(read)
+        frame = rankings.to_frame()
+        if out:
+            files.write_csv(out, frame)
     best = frame[(frame["rank"] <= 3) & (frame.question < 10)].drop(columns="id")
     c.show(
         "The best three, for the first questions", best.assign(document=best.document.map(shorten))

@@ -1,19 +1,24 @@
 """`lensheads score`, `sweep` and `report`."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import lensheads as lh
 from lensheads.cli import common as c
 from lensheads.errors import LensheadsError
+
+_HELD_OUT = "held-out.jsonl"
 
 
 def score(
     model: c.Model,
     items: c.Items,
     out: c.Out,
+    overwrite: c.Overwrite = False,
     detectors: c.Detectors = None,
     protocol: c.Protocol = "default",
     answers: c.Answers = "supplied",
@@ -25,12 +30,13 @@ def score(
 ) -> None:
     """Score every head on your items. Run it again to continue an interrupted run."""
     read = lh.read_items(items)
-    run = _Run(out, detectors, protocol, answers, template, final_norm)
-    result = run.score(run.load(model, device, dtype, device_map), read)
-    if run.leads:
-        _summarise(result, out)
-        if not detectors and read[0].answer is None:
-            c.say(f"Only qrhead ran: the other detectors need a field 'answer' in {items}.")
+    run = _Run(out, overwrite, detectors, protocol, answers, template, final_norm)
+    with run.held():
+        result = run.score(run.load(model, device, dtype, device_map), read)
+        if run.leads:
+            _report(result, out)
+            if not detectors and read[0].answer is None:
+                c.say(f"Only qrhead ran: the other detectors need a field 'answer' in {items}.")
 
 
 def sweep(
@@ -43,6 +49,7 @@ def sweep(
     kind: Annotated[str, Option(help="Built-in needles: literal, inferred or both.")] = "both",
     count: Annotated[int, Option(help="How many built-in needles.")] = 20,
     seed: Annotated[int, Option(help="Draws the needles and the filler.")] = 0,
+    overwrite: c.Overwrite = False,
     detectors: c.Detectors = None,
     protocol: c.Protocol = "default",
     answers: c.Answers = "supplied",
@@ -64,26 +71,26 @@ def sweep(
     places = checked_depths(
         int(depths) if depths.isdecimal() else c.listed(depths, "--depths", float)
     )
-    run = _Run(out, detectors, protocol, answers, template, final_norm)
-    loaded = run.load(model, device, dtype, device_map)
+    run = _Run(out, overwrite, detectors, protocol, answers, template, final_norm)
     shared: dict[str, Any] = {"seed": seed, "template": run.options["template"]}
-    result = run.score(
-        loaded, lh.needle_grid(loaded, hidden, text, lengths=sizes, depths=places, **shared)
-    )
-    if not run.leads:
-        return
-    if not needles and not (out / "held-out.jsonl").exists():
-        unseen = lh.builtin_needles(kind, count=count, split="held-out", seed=seed)
-        shared |= {"lengths": min(sizes), "depths": [0.25, 0.75], "split": "held-out"}
-        lh.write_items(lh.needle_grid(loaded, unseen, **shared), out / "held-out.jsonl")
-    _summarise(result, out)
+    with run.held():
+        loaded = run.load(model, device, dtype, device_map)
+        grid = lh.needle_grid(loaded, hidden, text, lengths=sizes, depths=places, **shared)
+        result = run.score(loaded, grid)
+        if not run.leads:
+            return
+        if not needles and not (out.expanduser() / _HELD_OUT).exists():
+            unseen = lh.builtin_needles(kind, count=count, split="held-out", seed=seed)
+            shared |= {"lengths": min(sizes), "depths": [0.25, 0.75], "split": "held-out"}
+            with c.adding_to_result(out) as draft:
+                lh.write_items(lh.needle_grid(loaded, unseen, **shared), draft / _HELD_OUT)
+        _report(result, out)
 
 
-def report(folder: Annotated[Path, Argument(help="A result folder.")]) -> None:
-    """Print a saved result, and rebuild its pages. No model is needed."""
-    result = lh.read_result(folder)
-    result.explore().save(folder / "report.html", overwrite=True)
-    _summarise(result, folder)
+def report(folder: c.ResultFolder) -> None:
+    """Print a saved result, and rebuild its page. No model is needed."""
+    with c.held_result(folder) as result:
+        _report(result, folder)
 
 
 class _Run:
@@ -92,6 +99,7 @@ class _Run:
     def __init__(
         self,
         out: Path,
+        overwrite: bool,
         detectors: str | None,
         protocol: str,
         answers: str,
@@ -99,11 +107,11 @@ class _Run:
         final_norm: bool,
     ) -> None:
         from lensheads.detectors import choose
-        from lensheads.scoring.journal import Journal
         from lensheads.scoring.processes import Processes
 
         self.options: dict[str, Any] = {
             "out": out,
+            "overwrite": overwrite,
             "detectors": c.listed(detectors, "--detectors", str),
             "protocol": protocol,
             "answers": answers,
@@ -111,9 +119,21 @@ class _Run:
             "final_norm": final_norm,
         }
         choose(self.options["detectors"], protocol, answered=True)
-        Journal(out).check_usable()
         self._processes = Processes(distributed=True)
         self.leads = self._processes.rank == 0
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The first process checks and locks the folder, and all learn if it could not."""
+        from lensheads import folders
+        from lensheads.results import store
+
+        names = [*store.NAMES, store.ITEMS, store.PAGE]
+        out, overwrite = self.options["out"], self.options["overwrite"]
+        output = folders.output(out, store.KIND, overwrite=overwrite, writes=names)
+        with ExitStack() as stack:
+            self._processes.first(lambda: stack.enter_context(output))
+            yield
 
     def load(self, name: str, device: Any, dtype: str | None, device_map: str | None) -> Any:
         if self._processes.size > 1 and device_map:
@@ -125,38 +145,29 @@ class _Run:
 
     def score(self, model: Any, items: Any) -> Any:
         try:
-            return lh.score(model, items, own_answers=True, distributed=True, **self.options)
+            fixed: dict[str, Any] = {"own_answers": True, "distributed": True, "page": False}
+            return lh.score(model, items, **fixed, **self.options)
         except KeyboardInterrupt:
             c.say("\nStopped. Finished items are saved, and the same command continues.")
             raise
 
 
-def _summarise(result: Any, out: Path) -> None:
-    from lensheads.plots.export import save_page
+def _report(result: Any, out: Path) -> None:
+    """Write the folder's page, and print the result."""
     from lensheads.results.trial import OUT_OF_MEMORY
 
+    with c.adding_to_result(out) as draft:
+        result.explore().save(draft / "report.html")
     trials = result.trials
     kinds = trials["kind"].dropna().unique() if "kind" in trials else []
     parts = {f"{kind} needles": result.where(kind=kind) for kind in kinds if len(kinds) > 1}
-    figures = []
     for title, part in (parts or {result.settings["model"]: result}).items():
         if len(part):
             c.show_result(part, title)
-            figures += _sweep_figures(part, title) if "depth" in trials else []
-        c.say("\n" + repr(part).split("\n")[0] + ".")
-    if figures:
-        c.say(f"Plots: {save_page(figures, out / 'sweep.html')}")
+        lines = [repr(part).split("\n")[0], part.conditions, *part.grading]
+        c.say("".join(f"\n{line}." for line in lines if line))
     c.say(f"Scores: {out / 'scores.csv'}\nExplorer: {out / 'report.html'}")
     if failed := result.dropped.get(OUT_OF_MEMORY):
         raise LensheadsError(
             f"{failed} trials ran out of memory. The same command tries them again."
         )
-
-
-def _sweep_figures(result: Any, title: str) -> list[Any]:
-    figures = [result.plot(title), result.grid().plot()]
-    for scores in result.values():
-        if scores.top(1) and len(scores.per_item) > 1:
-            tables = scores.stability(), scores.settling(), scores.grid(scores.top(1)[0])
-            figures += [table.plot() for table in tables]
-    return figures

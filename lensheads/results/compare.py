@@ -1,17 +1,20 @@
 """How far rankings agree: the heads that their top k share, and Spearman's rank correlation."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from lensheads.aliases import Count
+from lensheads.errors import check_count
 from lensheads.plots.heads import agreement
 from lensheads.results.table import Table
 
 
-def compare(pairs: Iterable[tuple[Any, Any]], k: int) -> Table:
+def compare(pairs: Iterable[tuple[Any, Any]], k: Count) -> Table:
     """One row for each pair of HeadScores. A constant ranking has no correlation (NaN)."""
-    rows = []
+    k, rows = check_count("k", k), []
     for first, second in pairs:
         shape = tuple(map(max, first.shape, second.shape))
         first, second = first.fitted(shape), second.fitted(shape)
@@ -21,4 +24,4 @@ def compare(pairs: Iterable[tuple[Any, Any]], k: int) -> Table:
         rows.append((first.name, second.name, overlap, correlation))
     frame = pd.DataFrame(rows, columns=["first", "second", "overlap", "correlation"])
     title = f"Heads shared by the top {k}, and rank correlation over all heads"
-    return Table(title, frame, lambda table: agreement(table.frame, k))
+    return Table(title, frame, partial(agreement, k=k))

@@ -1,8 +1,8 @@
 """One score for every head: the type that detectors, imports and copy scores share."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,22 +12,17 @@ from jaxtyping import Bool, Float
 from plotly.graph_objects import Figure
 from torch import Tensor
 
+from lensheads.aliases import Count, OneHead
 from lensheads.errors import LensheadsError, check_choice, check_count
 from lensheads.inputs.text import counted
 from lensheads.plots import heads as plots
-from lensheads.results.bootstrap import bounds, resampled_means
 from lensheads.results.compare import compare
 from lensheads.results.head import Group, Head, as_heads
+from lensheads.results.intervals import Interval, mean_interval, resampled_means
 from lensheads.results.table import Table, number
 from lensheads.results.trial import Trial, trials_frame
 
 ByHead = Float[Tensor, "layer head"]
-
-
-class Interval(NamedTuple):
-    low: Tensor
-    high: Tensor
-    scope: str
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,6 +40,7 @@ class HeadScores:
     listed: bool = False  # a chosen set of heads, all of which a retriever uses
     model: str | None = None
     if_zero: str = "no head earned any credit"
+    about: str = ""  # what the score means
 
     @cached_property
     def per_item(self) -> Float[Tensor, "item layer head"]:
@@ -73,32 +69,35 @@ class HeadScores:
         """Why every score is zero, if it is."""
         return None if self.values.nan_to_num().any() else f"Every score is zero: {self.if_zero}."
 
-    def top(self, k: int = 10) -> list[Head]:
+    def top(self, k: Count = 10) -> list[Head]:
         """The best heads among those above zero. Ties go by layer, then head."""
         return self._named(leading(self.values, k))
 
-    def bottom(self, k: int = 10) -> list[Head]:
+    def bottom(self, k: Count = 10) -> list[Head]:
         """The lowest heads among those below zero."""
         return self._named(leading(-self.values, k))
 
     def interval(self) -> Interval:
-        """A 95% bootstrap interval for each head's mean."""
-        means, scope = self._resampled
-        low, high = bounds(means).view(2, *self.shape)
-        return Interval(low, high, scope)
+        """A 95% interval for each head's mean."""
+        low, high, scope = mean_interval(*self._observations())
+        return Interval(low.view(self.shape), high.view(self.shape), scope)
 
-    def stability(self, k: int = 10) -> Table:
+    def stability(self, k: Count = 10) -> Table:
         """The top k with their intervals, and the share of resamples in which each stays there."""
+        k = check_count("k", k)
         (low, high, scope), heads = self.interval(), self.top(k)
-        stays = _in_top(self._resampled[0], k).float().mean(dim=0).view(self.shape)
+        stays = (
+            _in_top(resampled_means(*self._observations()), k).float().mean(dim=0).view(self.shape)
+        )
         columns = {"score": self.values, "low": low, "high": high, "stability": stays}
         frame = pd.DataFrame({"head": list(map(str, heads))})
         frame = frame.assign(**{n: [float(t[h]) for h in heads] for n, t in columns.items()})
         title = f"{self.name}: top {k} with 95% intervals ({scope})"
-        return Table(title, frame, lambda table: plots.intervals(table.frame, self))
+        return Table(title, frame, partial(plots.intervals, scores=self))
 
-    def settling(self, k: int = 10) -> Table:
+    def settling(self, k: Count = 10) -> Table:
         """The share of the final top k that the first n trials find, over 20 seeded orders."""
+        k = check_count("k", k)
         rows, final = self.per_item.flatten(1).nan_to_num(), _in_top(self.values.view(1, -1), k)
         sizes = np.unique(np.geomspace(1, len(rows), 24).round().astype(int))
         generator = torch.Generator().manual_seed(0)
@@ -110,21 +109,21 @@ class HeadScores:
             {"trials": sizes, "found": shares.mean(0), "low": shares.min(0), "high": shares.max(0)}
         )
         title = f"{self.name}: share of the final top {k} found as trials are added"
-        return Table(title, frame, lambda table: plots.settling(table.frame, table.title))
+        return Table(title, frame, partial(plots.settling, title=title))
 
-    def grid(self, head: Any) -> Table:
+    def grid(self, head: OneHead) -> Table:
         """One head's mean score by length and depth."""
         [head] = as_heads([head], self.shape, range(self.shape[0]))
         scores = self.per_item[:, head.layer, head.head].tolist()
         return by_length_and_depth(self.trials, scores, f"{self.name} score of {head}", self.unit)
 
-    def by_group(self, how: str = "max", *, n_groups: int | None = None) -> "HeadScores":
+    def by_group(self, how: str = "max", *, n_groups: Count | None = None) -> "HeadScores":
         """Scores for key-value groups: the "max" or "mean" of their query heads' mean scores."""
         check_choice("reduction", how, ("max", "mean"))
         if self.grouped:
             return self
-        n_groups = n_groups or self.n_groups
-        if not n_groups or n_groups < 0 or self.shape[1] % n_groups:
+        n_groups = self.n_groups if n_groups is None else check_count("n_groups", n_groups)
+        if not n_groups or self.shape[1] % n_groups:
             raise LensheadsError(
                 f"Give the number of key-value heads, which must divide {self.shape[1]}."
             )
@@ -147,7 +146,7 @@ class HeadScores:
             f"not {shape[0]} of {shape[1]}. They come from another model."
         )
 
-    def compare(self, other: "HeadScores", *, k: int = 10) -> Table:
+    def compare(self, other: "HeadScores", *, k: Count = 10) -> Table:
         return compare([(self, other)], k)
 
     def to_frame(self) -> pd.DataFrame:
@@ -175,15 +174,15 @@ class HeadScores:
     def _named(self, heads: list[Head]) -> list[Head]:
         return [Group(*head) for head in heads] if self.grouped else heads
 
-    @cached_property
-    def _resampled(self) -> tuple[Tensor, str]:
+    def _observations(self) -> tuple[Tensor, list[Any], list[Any]]:
+        """Each item's scores, with the needle and the haystack that it shares with others."""
         if len(self.per_item) < 2:
             raise LensheadsError("An interval needs at least two items.")
         groups = [trial.group for trial in self.trials] or [None] * len(self.per_item)
-        return resampled_means(self.per_item.flatten(1), groups)
+        return self.per_item.flatten(1), groups, [t.tags.get("haystack") for t in self.trials]
 
 
-def leading(values: ByHead, k: int) -> list[Head]:
+def leading(values: ByHead, k: Count) -> list[Head]:
     ranked = values.nan_to_num().flatten().sort(descending=True, stable=True)
     best = ranked.indices[ranked.values > 0][: check_count("k", k)]
     return [Head(*divmod(index, values.shape[1])) for index in best.tolist()]
@@ -195,7 +194,7 @@ def by_length_and_depth(trials: Any, values: list[Any], title: str, unit: str) -
         raise LensheadsError("These items have no length and depth. lh.needle_grid gives both.")
     frame = frame.assign(value=pd.Series(values, dtype=float))
     cells = frame.groupby(["length", "depth"])["value"].agg(value="mean", trials="count")
-    return Table(title, cells.reset_index(), lambda table: plots.grid(table.frame, title, unit))
+    return Table(title, cells.reset_index(), partial(plots.grid, title=title, unit=unit))
 
 
 def _mean(per_item: Float[Tensor, "item layer head"]) -> ByHead:
@@ -203,6 +202,11 @@ def _mean(per_item: Float[Tensor, "item layer head"]) -> ByHead:
 
 
 def _in_top(scores: Float[Tensor, "*any head"], k: int) -> Bool[Tensor, "*any head"]:
-    order = scores.nan_to_num().argsort(dim=-1, descending=True, stable=True)
-    chosen = torch.zeros_like(scores, dtype=torch.bool).scatter(-1, order[..., :k], True)
-    return chosen & (scores > 0)
+    """The k best of those above zero. Ties go to the earlier head."""
+    scores = scores.nan_to_num()
+    if not 0 < k < scores.shape[-1]:
+        return (scores > 0) & bool(k)
+    last = scores.topk(k, dim=-1).values[..., -1:]
+    above, tied = scores > last, scores == last
+    room = k - above.sum(dim=-1, keepdim=True)
+    return (above | (tied & (tied.cumsum(dim=-1) <= room))) & (scores > 0)

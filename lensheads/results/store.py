@@ -1,94 +1,94 @@
-"""A result on disk: `result.json`, and a safetensors file that is named after its own digest.
-
-The record is replaced last, so a reader finds the old result or the new one, never a mixture.
-"""
+"""A result on disk: `result.json`, and a safetensors file that is named after its own digest."""
 
 import hashlib
-from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 from torch import Tensor
 
-from lensheads import files
+from lensheads import files, folders
 from lensheads.errors import FileError
 from lensheads.results.head import Head
+from lensheads.results.migrations import from_version_1
 from lensheads.results.trace import Trace
 from lensheads.results.trial import Trial
 
-FORMAT_VERSION = 1
-RECORD = "result.json"
-UNFINISHED = "unfinished"
+if TYPE_CHECKING:
+    from lensheads.results.result import Result
+else:
+    Result = Any
 
-Parts = tuple[dict[str, Any], tuple[Trial, ...], Tensor, tuple[Trace, ...]]
-
-_INCIDENTAL = ("versions", "device")  # recorded, but a run may continue under others
-
-
-def differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
-    """The settings in which two runs differ."""
-    names = dict.fromkeys([*ours, *theirs])
-    return [n for n in names if n not in _INCIDENTAL and ours.get(n) != theirs.get(n)]
-
-
-def same_run(settings: dict[str, Any]) -> Callable[[Any], bool]:
-    return lambda record: (
-        isinstance(record, dict) and not differences(settings, record.get("settings", {}))
-    )
+FORMAT_VERSION = 2
+KIND = "result"
+RECORD, PAGE, ITEMS = "result.json", "report.html", "items.jsonl"
+TENSORS = "tensors-*.safetensors"
+NAMES = (RECORD, "scores.csv", "trials.csv")
 
 
 def check_version(record: Any, where: files.PathLike, supported: int) -> None:
     if record["format_version"] != supported:
         raise FileError(
             f"{where} has format version {record['format_version']}, and this lensheads reads "
-            f"version {supported}. Upgrade lensheads."
+            f"up to version {supported}. Upgrade lensheads."
         )
 
 
-def pack(
-    settings: dict[str, Any], records: Sequence[Trial], terms: Tensor, traces: Sequence[Trace]
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def pack(result: Result) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """What goes into JSON, and the tensors."""
-    tensors = {"terms": terms.contiguous()}
-    for trace in traces:
-        tensors |= {f"trace.{trace.index}.{n}": t.contiguous() for n, t in trace.views.items()}
+    tensors = {"terms": result.terms}
+    tensors |= {f"facts.{index}": terms for index, terms in result.fact_terms.items()}
+    for trace in result.traces:
+        tensors |= {f"trace.{trace.index}.{name}": view for name, view in trace.views.items()}
     record = {
         "format_version": FORMAT_VERSION,
-        "settings": settings,
-        "trials": [asdict(trial) for trial in records],
-        "traces": [vars(trace) | {"views": list(trace.views)} for trace in traces],
+        "settings": result.settings,
+        "trials": [asdict(trial) for trial in result.records],
+        "traces": [vars(trace) | {"views": list(trace.views)} for trace in result.traces],
+        "by_fact": sorted(result.fact_terms),
     }
-    return record, tensors
+    return record, {name: tensor.contiguous() for name, tensor in tensors.items()}
 
 
-def unpack(record: Any, tensors: dict[str, Tensor]) -> Parts:
+def unpack(record: Any, tensors: dict[str, Tensor]) -> dict[str, Any]:
+    """The fields of a `Result`."""
     traces = []
     for fields in record["traces"]:
         views = {name: tensors[f"trace.{fields['index']}.{name}"] for name in fields["views"]}
         heads = [Head(*head) for head in fields["heads"]]
         traces.append(Trace(**fields | {"views": views, "heads": heads}))
-    trials = tuple(Trial(**fields) for fields in record["trials"])
-    return record["settings"], trials, tensors["terms"], tuple(traces)
+    return {
+        "settings": record["settings"],
+        "records": tuple(Trial(**fields) for fields in record["trials"]),
+        "terms": tensors["terms"],
+        "traces": tuple(traces),
+        "fact_terms": {index: tensors[f"facts.{index}"] for index in record["by_fact"]},
+    }
 
 
-def write(folder: Path, *parts: Any) -> None:
-    record, tensors = pack(*parts)
+def write(result: Result, draft: Path) -> None:
+    """Put a result's data into a draft folder."""
+    record, tensors = pack(result)
     content = safetensors.torch.save(tensors)
-    kept = files.write(folder / _name(content), content)
-    files.write_json(folder / RECORD, {"tensors": kept.name} | record)
-    for old in folder.glob(f"tensors-{'?' * 16}.safetensors"):
-        if old != kept:
-            old.unlink()
+    files.write(draft / _name(content), content)
+    files.write_json(draft / RECORD, {"tensors": _name(content)} | record)
+    files.write_csv(draft / "scores.csv", result.to_frame())
+    files.write_csv(draft / "trials.csv", result.trials)
 
 
-def read(folder: Path) -> Parts:
+def require_record(folder: Path) -> None:
     if not (folder / RECORD).exists():
-        if (folder / UNFINISHED).exists():
+        if folders.Output(folder, KIND, overwrite=False).unfinished:
             raise FileError(f"The run in {folder} is unfinished. Repeat its command to continue.")
         raise FileError(f"{folder} is not a result folder: it has no {RECORD}.")
+
+
+def read(folder: Path) -> dict[str, Any]:
+    require_record(folder)
     record = files.read_json(folder / RECORD)
+    if record["format_version"] == 1:
+        record = from_version_1(record)
     check_version(record, folder, FORMAT_VERSION)
     path = folder / Path(record["tensors"]).name
     with files.reading(path):

@@ -13,13 +13,13 @@ from plotly.graph_objects import Figure
 class Table:
     title: str
     frame: pd.DataFrame
-    draw: Callable[["Table"], Figure]
+    draw: Callable[[pd.DataFrame], Figure]  # a module's function or a partial, so that it pickles
 
     def to_frame(self) -> pd.DataFrame:
         return self.frame.copy()
 
     def plot(self) -> Figure:
-        return self.draw(self)
+        return self.draw(self.frame)
 
     def __getitem__(self, column: str) -> Any:
         return self.frame[column]

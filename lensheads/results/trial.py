@@ -1,14 +1,14 @@
 """The record of one item: what was asked, and how it went."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
+from lensheads.fingerprints import digest
 from lensheads.inputs.items import Item
+from lensheads.inputs.text import shorten
 
 OUT_OF_MEMORY = "it ran out of memory"
 
@@ -24,20 +24,19 @@ class Trial:
     tokens: int
     tags: dict[str, Any] = field(default_factory=dict)
     copyable: bool = False  # some answer token occurs in the fact
-    correct: bool | None = None
+    correct: bool | None = None  # the supplied answer is the top prediction, or one was generated
     logprob: float | None = None
-    output: str | None = None
+    output: str | None = None  # the model's own reply, where it was decoded
     dropped: str | None = None  # the reason
+    reply_correct: bool | None = None  # `output` holds the answer or an alias
+    facts: list[str] = field(default_factory=list)  # how each begins
 
     @classmethod
     def of(cls, index: int, item: Item, tokens: int, **outcome: Any) -> "Trial":
         name = str(index) if item.id is None else item.id
         asked = needle_digest(item), item.question, item.answer
-        return cls(index, name, item.group, *asked, tokens, dict(item.tags), **outcome)
-
-
-def digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+        facts = [shorten(item.context[start:end], 200) for start, end in item.fact_spans]
+        return cls(index, name, item.group, *asked, tokens, dict(item.tags), facts=facts, **outcome)
 
 
 def needle_digest(item: Item) -> str:
@@ -55,6 +54,7 @@ def trials_frame(trials: Sequence[Trial]) -> pd.DataFrame:
         "logprob",
         "output",
         "dropped",
+        "reply_correct",
     )
     rows = [{name: getattr(trial, name) for name in shown} for trial in trials]
     tags = pd.DataFrame([trial.tags for trial in trials])

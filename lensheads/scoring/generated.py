@@ -1,17 +1,14 @@
 """Let the model answer, and find the steps at which it wrote the gold answer."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-import regex
-import snowballstemmer
 
 from lensheads.engine.decode import decode
 from lensheads.engine.prefix import PrefixCache
 from lensheads.inputs.prompt import Prompt
-from lensheads.inputs.text import find_answer
+from lensheads.inputs.text import Span, find_answer
+from lensheads.results.grading import rouge1_recall
 
 MOST_TOKENS = 50  # as in Wu's script; a longer answer gets twice its own length
 
@@ -38,7 +35,8 @@ def own_replies(
         text = _text(prompts[row], ids)
         if not template.chat and "\n" in text.lstrip():  # a base model never stops by itself
             return True
-        found = find_answer(text, gold) if stop_at_gold and (gold := golds[row]) else None
+        gold = golds[row] if stop_at_gold else None
+        found = _first_answer(text, _answers(prompts[row], gold)) if gold else None
         # Two more characters tell "30" from "300" and "30.5", unless one is still half written.
         return found is not None and len(text.rstrip("\ufffd")) >= found[1] + 2
 
@@ -59,11 +57,12 @@ def generate(
     replies = []
     for prompt, gold, (opening, ids) in zip(prompts, golds, written, strict=True):
         text, first = _text(prompt, ids), len(opening)
-        found = find_answer(text, gold)
+        found = _first_answer(text, answers := _answers(prompt, gold))
         answer = [first + step for step in _steps(prompt, ids, text, found)] if found else []
         reply = list(range(first, first + len(ids))) if authors else answer
         if authors:
-            dropped = None if rouge1_recall(gold, text) > 0.5 else "ROUGE-1 recall is 0.5 or less"
+            recall = max(rouge1_recall(answer, text) for answer in answers)
+            dropped = None if recall > 0.5 else "ROUGE-1 recall is 0.5 or less"
         else:
             dropped = None if found else "the output does not hold the answer"
         own = replace(prompt, ids=opening + ids, answer=answer, reply=reply)
@@ -71,15 +70,14 @@ def generate(
     return replies
 
 
-def rouge1_recall(gold: str, output: str) -> float:
-    """The share of the gold answer's words in the output, with those over three letters stemmed."""
-    stem = snowballstemmer.stemmer("porter").stemWord
+def _answers(prompt: Prompt, gold: str) -> tuple[str, ...]:
+    return prompt.item.answers if prompt.item else (gold,)
 
-    def words(text: str) -> Counter[str]:
-        found = regex.findall(r"[^\W_]+", text.casefold())
-        return Counter(stem(word) if len(word) > 3 else word for word in found)
 
-    return (words(gold) & words(output)).total() / max(1, words(gold).total())
+def _first_answer(text: str, answers: Sequence[str]) -> Span | None:
+    """Where the first of these answers stands; of two that start together, the longer."""
+    spans = filter(None, (find_answer(text, answer) for answer in answers))
+    return min(spans, key=lambda span: (span[0], -span[1]), default=None)
 
 
 def _opening(prompt: Prompt, gold: str | None) -> list[int]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+from lensheads import identity
 from lensheads.detectors import PROTOCOLS
 from lensheads.detectors.detector import Detector
 from lensheads.errors import LensheadsError
 from lensheads.inputs.prompt import PromptTemplate
 from lensheads.models.adapter import ModelAdapter
-from lensheads.scoring.fingerprint import fingerprint
 
 _LIBRARIES = ("lensheads", "transformer-lens", "transformers", "torch")
 
@@ -44,18 +44,29 @@ class Method:
     def settings(
         self, adapter: ModelAdapter, template: PromptTemplate, items: str
     ) -> dict[str, Any]:
-        """Everything that decides the scores. `items` is a digest of the items."""
-        built_in = PROTOCOLS[self.protocol]
-        return adapter.describe() | {
+        """What a result records. `items` is a digest of the items."""
+        return identity.described(adapter) | {
             "template": template.text,
             "protocol": self.protocol,
             "answers": self.answers,
             "final_norm": self.final_norm,
             "detectors": {detector.name: self._unit(detector) for detector in self.detectors},
-            "own_detectors": {d.name: fingerprint(d) for d in self.detectors if d not in built_in},
+            "detector_versions": {d.name: getattr(d, "version", 1) for d in self.detectors},
+            "detector_notes": {detector.name: _notes(detector) for detector in self.detectors},
             "items": items,
             "versions": {library: version(library) for library in _LIBRARIES},
         }
 
+    def digests(self, adapter: ModelAdapter) -> dict[str, Any]:
+        """With the settings, everything that decides the scores. A run with a folder needs it."""
+        own = [detector for detector in self.detectors if detector not in PROTOCOLS[self.protocol]]
+        prints = {d.name: identity.fingerprint(d, f"The detector {d.name!r}") for d in own}
+        return identity.of_model(adapter) | {"own_detectors": prints}
+
     def _unit(self, detector: Detector) -> str:
         return "logits" if self.final_norm and detector.name == "locos" else detector.unit
+
+
+def _notes(detector: Detector) -> dict[str, Any]:
+    copies = detector.name == "wu"
+    return {"about": getattr(detector, "about", ""), "copies": copies}

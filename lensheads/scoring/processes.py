@@ -32,6 +32,20 @@ class Processes:
                 state.device,
             )
 
+    def require_own_gpu(self, device: torch.device) -> None:
+        """Refuse a model that is on another process's GPU, while this one's stands idle."""
+
+        def check() -> list[None]:
+            own = self.device
+            if own is not None and own.type == device.type == "cuda" and own != device:
+                raise LensheadsError(
+                    f"Process {self.rank} has its model on {device}, but its own GPU is {own}. "
+                    "Leave the device out when you load it, and each process takes its own."
+                )
+            return []
+
+        self.each(check)
+
     def share(self, batches: list[list[int]], costs: list[int]) -> list[list[int]]:
         """This process's stretch of the batches, so that neighbours stay together."""
         total, before, mine = sum(costs), 0, []

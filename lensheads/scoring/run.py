@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from lensheads.aliases import Items, Model
 from lensheads.detectors import choose
 from lensheads.engine.plan import plan, progress_bar
 from lensheads.errors import LensheadsError, check_choice
@@ -25,8 +26,8 @@ from lensheads.scoring.scorer import Scorer
 
 @torch.inference_mode(False)
 def score(
-    model: Any,
-    items: Any,
+    model: Model,
+    items: Items,
     *,
     detectors: Any = None,
     protocol: str = "default",
@@ -34,6 +35,8 @@ def score(
     template: str | None = None,
     final_norm: bool = False,
     out: PathLike | None = None,
+    overwrite: bool = False,
+    page: bool = True,
     own_answers: bool = False,
     distributed: bool = False,
     progress: bool = True,
@@ -47,7 +50,9 @@ def score(
     template: the text around {context} and {question}.
     final_norm: take LOCOS's direction through the final norm, which gives true logit units.
     out: a folder to save into as the run goes. The same call continues an interrupted run.
-    own_answers: also decode the model's own answer, for the few items that the explorer shows.
+    overwrite: let this run replace another in `out`.
+    page: also write the explorer into `out`.
+    own_answers: also decode and grade the model's own reply, for the few items kept in detail.
     distributed: share the items between the processes of `accelerate launch`.
     """
     items = as_items(items)
@@ -59,12 +64,16 @@ def score(
     scorer = Scorer(
         open_model(model), PromptTemplate.of(model, template), items, method, own_answers
     )
-    processes, journal = Processes(distributed), None if out is None else Journal(out)
+    processes, journal = Processes(distributed), None
+    processes.require_own_gpu(scorer.adapter.device)
+    if out is not None:
+        scorer.settings |= processes.first(lambda: method.digests(scorer.adapter))
+        journal = Journal(out, scorer.settings, overwrite=overwrite, page=page)
 
     with ExitStack() as stack:
         done: list[Result] = []
         if journal:
-            done = processes.first(lambda: stack.enter_context(journal.held(scorer.settings)))
+            done = processes.first(lambda: stack.enter_context(journal.held()))
         parts = done + processes.each(
             lambda: _score_rest(scorer, done, processes, journal, progress)
         )
@@ -73,7 +82,7 @@ def score(
             raise LensheadsError(_all_dropped(result))
         result = detail.trimmed(result)
         if journal:
-            processes.first(lambda: journal.finish(result))
+            processes.first(lambda: journal.finish(result, items))
     if failed := result.dropped.get(OUT_OF_MEMORY):
         warnings.warn(f"{counted(failed, 'trial')} ran out of memory: see .trials.", stacklevel=3)
     return result

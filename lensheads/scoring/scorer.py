@@ -2,19 +2,21 @@
 
 import gc
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from lensheads import identity
 from lensheads.engine.plan import Job
 from lensheads.engine.prefill import Prefiller
 from lensheads.errors import LensheadsError
 from lensheads.inputs.items import Item
 from lensheads.inputs.prompt import Prompt, PromptTemplate
 from lensheads.models.adapter import ModelAdapter
+from lensheads.results.grading import holds_answer
 from lensheads.results.result import Result, joined
-from lensheads.results.trial import OUT_OF_MEMORY, Trial, digest
+from lensheads.results.trial import OUT_OF_MEMORY, Trial
 from lensheads.scoring import detail
 from lensheads.scoring.generated import generate, own_answer
 from lensheads.scoring.measure import measure
@@ -35,9 +37,9 @@ class Scorer:
         self.adapter, self.template, self.items, self.method = adapter, template, items, method
         self.own_answers = own_answers
         self.jobs = jobs_of(template, items)
-        self.settings = method.settings(adapter, template, digest(list(map(_digest, items))))
+        self.settings = method.settings(adapter, template, identity.of_items(items))
         self._prefiller = Prefiller(adapter)
-        self._traced = detail.candidates(len(items), method.answers)
+        self._traced = detail.candidates(items, method.answers)
 
     def __call__(self, batch: Sequence[int]) -> Result:
         """A batch that runs out of memory is tried item by item, and then reported."""
@@ -82,9 +84,13 @@ class Scorer:
                 row, said = kept[i], outcomes[kept[i]].get("output")
                 if self.own_answers and said is None:
                     said = own_answer(prefix.fork([row]), asked[row], items[row].answer)
+                    outcomes[row]["output"] = said
                 trace = detail.shortlisted(trace, terms[0, :, row] - terms[1, :, row])
                 traces.append(replace(trace, index=batch[row], own_answer=said))
 
+        for item, outcome in zip(items, outcomes, strict=True):
+            if item.answers and "output" in outcome:
+                outcome["reply_correct"] = holds_answer(outcome["output"], item.answers)
         trials = [
             Trial.of(index, item, self.jobs[index].length, **outcome)
             for index, item, outcome in zip(batch, items, outcomes, strict=True)
@@ -110,10 +116,6 @@ def jobs_of(template: PromptTemplate, items: Sequence[Item]) -> list[Job]:
 
 def copyable(prompt: Prompt) -> bool:
     return not {prompt.ids[i] for i in prompt.reply}.isdisjoint(prompt.ids[i] for i in prompt.fact)
-
-
-def _digest(item: Item) -> str:
-    return digest(astuple(replace(item, fact=item.spans, tags=dict(item.tags))))
 
 
 def _out_of_memory(error: BaseException) -> bool:
