@@ -123,7 +123,7 @@ def grid(frame: pd.DataFrame, title: str, unit: str) -> go.Figure:
     cells = frame.pivot(index="depth", columns="length", values="value")
     numbers = {"texttemplate": "%{z:.2f}"} if cells.size <= 120 else {}
     figure = go.Figure(heatmap(cells.to_numpy(), unit, "value", **numbers))
-    if unit == "share right":
+    if unit.startswith("share of trials"):
         figure.update_traces(zmax=1, colorscale=[[0, RED], [0.5, "white"], [1, BLUE]])
     lengths, depths = [f"{n:,}" for n in cells.columns], [f"{d:.0%}" for d in cells.index]
     figure.update_xaxes(cell_axis("length in tokens", len(lengths), lengths))

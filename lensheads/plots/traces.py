@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from lensheads.inputs.text import shorten
-from lensheads.plots.style import COLOURS, finish, plain
+from lensheads.plots.style import COLOURS, WIDEST, finish, plain
 
 _MOST_SENTENCES = 16
 
@@ -21,10 +21,10 @@ def trace_bars(sums: pd.DataFrame, views: Mapping[str, str]) -> go.Figure:
     sums = sums[sums.sentence.isin(weight.nlargest(_MOST_SENTENCES).index)]
     sentences = sums.drop_duplicates("sentence")
     rows = list(range(len(sentences)))
-    labels = [plain(shorten(" ".join(text.split()), 38)) for text in sentences.text]
+    labels = [plain(shorten(" ".join(text.split()), 28)) for text in sentences.text]
 
-    titles = ["<br>".join(wrap(title, 17)) for title in views.values()]
-    figure = make_subplots(1, len(views), shared_yaxes=True, subplot_titles=titles)
+    titles = ["<br>".join(wrap(title, 17 if len(views) < 4 else 13)) for title in views.values()]
+    figure = make_subplots(1, len(views), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.035)
     for (head, part), colour in zip(sums.groupby("head", sort=False), cycle(COLOURS)):
         look = {"name": head, "legendgroup": head, "marker_color": colour, "orientation": "h"}
         for column, view in enumerate(views, 1):
@@ -33,14 +33,17 @@ def trace_bars(sums: pd.DataFrame, views: Mapping[str, str]) -> go.Figure:
             )
     units = {"write": "push", "push": "push", "effect": "log-odds"}
     for column, view in enumerate(views, 1):
-        figure.update_xaxes(title=units.get(view, "attention"), zeroline=True, nticks=4, col=column)
+        figure.update_xaxes(title=units.get(view, "attention"), zeroline=True, col=column)
+    figure.update_xaxes(nticks=3, tickangle=0, tickfont_size=10)
     for row in (row for row, fact in zip(rows, sentences.fact, strict=True) if fact):
         figure.add_hrect(row - 0.5, row + 0.5, fillcolor="#f0e442", opacity=0.3, layer="below")
-    figure.update_annotations(font_size=13)
+    figure.update_annotations(font_size=12)
+    figure.update_yaxes(tickfont_size=11)
     figure.update_yaxes(tickvals=rows, ticktext=labels, autorange="reversed", automargin=True)
 
     title = "What each head reads and writes, by sentence (the fact is shaded)"
     if len(rows) < len(weight):
         title += f"; showing {len(rows)} of {len(weight):,} sentences"
-    height = 190 + len(rows) * min(60, 16 + 9 * sums["head"].nunique())
-    return finish(figure, title, max(720, 370 + 145 * len(views)), height, margin_t=105)
+    height = 230 + len(rows) * min(60, 16 + 9 * sums["head"].nunique())
+    key = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "x": 0}
+    return finish(figure, title, WIDEST, height, legend=key, margin_t=115, margin_b=85)

@@ -51,7 +51,8 @@ function colour(value, reach) {
   const strength = Math.min(1, Math.abs(value) / (reach || 1));
   const full = value < 0 ? [178, 24, 43] : [33, 102, 172];
   const mixed = full.map((channel) => Math.round(255 + (channel - 255) * strength));
-  return `background:rgb(${mixed})` + (strength > 0.7 ? ";color:#fff" : "");
+  // The shadow keeps the tail of a white letter visible where it overhangs its cell.
+  return `background:rgb(${mixed})` + (strength > 0.7 ? `;color:#fff;text-shadow:0 0 2px rgb(${mixed})` : "");
 }
 
 function scale(reach, unit) {

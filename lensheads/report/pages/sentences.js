@@ -1,6 +1,6 @@
 /* The explorer's table of words: a row for each sentence, and a column for each view of a head. */
-const SHORT = 12; // sentences; a context this short is shown whole
-const OPEN = 5; // in a longer one, the fact and this many of the most attended sentences start open
+const SHORT = 400; // characters; a context this short is shown whole
+const OPEN = 4; // in a longer one, the fact and this many of the most attended sentences start open
 
 for (const item of data.items) {
   item.run = tokenRun(item.tokens);
@@ -30,7 +30,8 @@ function sentenceTable(item, head) {
   const byKey = columnsOf(item, head), columns = Object.values(byKey);
   const weights = item.rows.map((positions) => byKey.question.total(positions) + (byKey.answer?.total(positions) ?? 0));
   const byWeight = range(item.rows.length).sort((a, b) => weights[b] - weights[a]);
-  const leading = new Set(byWeight.length > SHORT ? byWeight.slice(0, OPEN) : byWeight);
+  const isShort = item.tokens.slice(item.start).join("").length <= SHORT;
+  const leading = new Set(isShort ? byWeight : byWeight.filter((s) => item.rows[s][0] >= item.start).slice(0, OPEN));
   const inFact = (position) => item.fact.has(position), holdsFact = (s) => item.rows[s].some(inFact);
 
   const cell = ({ key, total }, positions, words = []) =>
@@ -56,7 +57,7 @@ function sentenceTable(item, head) {
 
   function sentence(s) {
     const positions = item.rows[s], before = positions[0] < item.start;
-    if (holdsFact(s) || (leading.has(s) && !(before && item.start > 3))) return opened(s);
+    if (holdsFact(s) || (before ? item.start <= 3 : leading.has(s))) return opened(s);
     return closed(positions, before ? "before the context" : positions.map((p) => item.tokens[p]).join(""), () => [opened(s)]);
   }
 

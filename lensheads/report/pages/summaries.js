@@ -60,7 +60,7 @@ function intervalTable(detector, { rows, scope, settled }, map, view) {
     return tableRow("td", cells, { class: head === view.head ? "current" : "" });
   });
   const note = `In ${data.detectors[detector].unit}; mean of ${counted(map.count, "item")}. Intervals: ${scope}. ` +
-    `On average, ${counted(settled, "item")} of these find nine tenths of the heads listed.`;
+    `On average it takes ${counted(settled, "item")} to find 90% of these heads.`;
   return [make("table", { class: "plain" }, tableParts(["", "Head", "Score", "", "95% interval", "Stays"], lines)), make("p", { class: "note" }, note)];
 }
 

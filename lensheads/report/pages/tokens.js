@@ -66,6 +66,7 @@ function tokenRun(tokens) {
         span.style.cssText = colour(value, reach);
         span.title = `\u2068${visible(text)}\u2069${parts}: ${number(value)}`;
       }
+      span.classList.toggle("spaces", /^\s+$|\s\s|\t/.test(text));
       span.classList.toggle("underlined", positions.some(marked));
       span.classList.toggle("chosen", positions.includes(Number(chosen ?? NaN)));
       return span;
