@@ -7,6 +7,7 @@ from .circuits.attribution import attribute
 from .circuits.copying import copy_scores
 from .circuits.ov import ov_map, top_tokens
 from .circuits.qk import qk_map
+from .circuits.relations import relation_scores
 from .detectors.detector import Detector, Reading
 from .errors import LensheadsError
 from .formats.head_scores import read_scores, write_scores

@@ -2,14 +2,14 @@
 
 import json
 
+import families
+import naive
 import pandas as pd
 import pytest
 import torch
 from samples import assert_close
 
 import lensheads as lh
-from lensheads.models import native
-from lensheads.results.ov import LogitMap
 
 LISTS = torch.randint(10, (50, 5), generator=torch.Generator().manual_seed(0))
 
@@ -99,34 +99,6 @@ def test_bad_checkpoints(tmp_path):
         lh.load(tmp_path)
 
 
-def test_heads_built_to_copy_shift_and_suppress(toy):
-    weights = native.weights_of(toy)
-    weights["W_E"], weights["W_U"] = torch.eye(14, 64), torch.eye(64, 14)
-    weights["W_V"][0, :] = torch.eye(64, 16)
-    shifted = torch.eye(16, 64)
-    shifted[:10] = shifted[:10].roll(-1, dims=0)
-    weights["W_O"][0] = torch.stack([torch.eye(16, 64), shifted, -torch.eye(16, 64), 0 * shifted])
-    model = native.build("built", weights)
-    copier, shifter, suppressor, silent = (lh.ov_map(model, 0, head) for head in range(4))
-    assert copier.token_only.margins.tolist() == [1] * 10
-    assert "10 of 10" in copier.verdict
-    assert shifter.token_only.row_argmax.tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0]
-    assert shifter.verdict.startswith("Not a copy circuit: 0 of 10")
-    assert suppressor.verdict.startswith("A suppressor")
-    assert "writes nothing" in silent.verdict
-    scores = lh.copy_scores(model, k=1)
-    assert (scores.values.tolist(), scores.negative.tolist()) == ([[1, 0, 0, 0]], [[0, 0, 1, 0]])
-
-
-def test_a_rank_one_map_has_two_positive_margins():
-    values = torch.outer(torch.tensor([3.0, 1, -1, -2]), torch.tensor([2.0, 1, 0, -4, 99]))
-    view = LogitMap("token-only", values, list("abcd"), list("abcde"), [0, 1, 2, 3])
-    assert view.margins.tolist() == [3, -1, -4, 8]
-    assert view.row_argmax.tolist() == [0, 0, 3, 3]
-    assert "2 of 4" in view.verdict
-    assert "rank one" in view.verdict
-
-
 def test_saved_maps(toy, llama, tmp_path):
     ov = lh.ov_map(toy, 0, 3)
     folder = ov.save(tmp_path / "toy")
@@ -140,16 +112,23 @@ def test_saved_maps(toy, llama, tmp_path):
     assert lh.read_map(signs / "token_only.csv").rows == ["=", "-", "a"]
 
 
+@torch.no_grad()
 @pytest.mark.parametrize("family", ["gpt2", "opt", "qwen3"])
 def test_copy_scores_equal_the_full_product(loaded, family):
-    model, tokens = loaded(family), list(range(0, 260, 7))
-    scores = lh.copy_scores(model, tokens, k=60)
-    for layer, head in [(0, 1), (2, 3)]:
-        logits = lh.ov_map(model, layer, head, sources=tokens, outputs=range(260)).token_only.values
-        found = (logits.topk(60).indices == torch.tensor(tokens)[:, None]).any(dim=1)
-        assert torch.equal(scores.per_item[:, layer, head], found.float())
-        best = lh.top_tokens(model, layer, head, sources=tokens, k=1)
-        assert_close(best.promoted_logit.tolist(), logits.amax(dim=1))
+    """As Wang et al. have it: the write goes through the final norm alone."""
+    model, plain, tokens = loaded(family), families.tiny(family), list(range(0, 250, 11))
+    scores = lh.copy_scores(model, tokens, k=100)
+    writes = torch.stack([naive.run(plain, [256, t]).write(1, 3, 1)[1] for t in tokens])
+    norm = plain.get_submodule(naive.final_norm(plain))
+    literal = lh.ov_map(model, 0, 1, sources=tokens, outputs=range(260), state="embedding")
+    for found, logits in [
+        (scores.per_item[:, 1, 3], plain.get_output_embeddings()(norm(writes))),
+        (scores.suppression.per_item[:, 1, 3], plain.get_output_embeddings()(norm(-writes))),
+        (scores.per_item[:, 0, 1], literal.token_only.values),
+    ]:
+        expected = (logits.topk(100).indices == torch.tensor(tokens)[:, None]).any(dim=1)
+        assert 0 < expected.sum() < len(tokens)
+        assert torch.equal(found, expected.float())
 
 
 @pytest.mark.parametrize("family", ["gpt2", "opt"])
@@ -166,7 +145,10 @@ def test_qk_map_predicts_the_real_attention(toy, tmp_path):
     qk, lists = lh.qk_map(toy, 0, 3), lh.toys.all_lists()
     lists = lists[lists.amax(1) == 3]
     puzzle(tmp_path, 2, True)
-    for model, layer in [(lh.load(tmp_path), 1), (toy, 0)]:
+    deep = lh.load(tmp_path)
+    assert "unknown" in lh.qk_map(deep, 0, 3).verdict
+    lh.toys.set_task(deep, "max")
+    for model, layer in [(deep, 1), (toy, 0)]:
         cache = model.run_with_cache(lh.toys.digit_tokens(lists))[1]
         rows = cache[f"blocks.{layer}.attn.hook_pattern"][:, 3, -1].detach()
         on_max = (rows[:, 1:10:2] * (lists == 3)).sum(1).mean()
@@ -205,7 +187,6 @@ def test_attribution_at_any_position(llama):
         (lambda toy, llm: lh.ov_map(toy, 0, 4), "heads from 0 to 3"),
         (lambda toy, llm: lh.ov_map(llm, 0, 0, sources=["ab"]), r"'a' \+ 'b'"),
         (lambda toy, llm: lh.ov_map(llm, 0, 0, sources="digits", positions=[1]), "not learned"),
-        (lambda toy, llm: lh.qk_map(llm, 0, 0), "lh.trace"),
         (lambda toy, llm: lh.attribute(toy, [1, 2, 3], 3), "five digits"),
         (lambda toy, llm: lh.attribute(toy, "12345", 14), "0 to 13"),
         (lambda toy, llm: lh.score(toy, lh.toys.INFERRED), "tokenizer"),

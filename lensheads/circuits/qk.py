@@ -1,72 +1,126 @@
-"""`lh.qk_map`: what a head of the max-digit model looks for from ANS.
+"""`lh.qk_map`: the score, before the softmax, that a head gives each key token from each query.
 
-    score(digit, position) = q_ANS · k(digit, position) / √d_head
+    score = cap(scale · query · key) + bias
 
-In layer 0 a key depends on its own token and position alone, so ten runs give every score. In a
-later layer it depends on the whole list, so all 100,000 are run and the scores are averaged.
+The model's own layer is run on rows [key, …, query] of source states (sources.py), so its norms,
+rotations and shared keys all apply. One row for each token gives every query and key, and the map
+is their product. The scale and the bias are read off the layer too, and the map must reproduce
+the layer's own scores for those rows, or it is refused.
 """
 
+import math
 from functools import partial
-from typing import Any
 
 import torch
-from einops import einsum, reduce
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
-from lensheads.errors import LensheadsError
-from lensheads.inputs import digits
+from lensheads.aliases import Count, Model, OneHead, Tokens
+from lensheads.circuits.answer_qk import answer_qk_maps
+from lensheads.circuits.heads import one_head
+from lensheads.circuits.sources import run_layer, source_ids, source_states, state_for
+from lensheads.errors import LensheadsError, ModelError, check_count
+from lensheads.inputs.digits import task_of
+from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.models.adapter import ModelAdapter
 from lensheads.models.check import open_model
-from lensheads.results.head import as_heads
-from lensheads.results.qk import QKMap
+from lensheads.models.recorder import not_finite
+from lensheads.models.scores import LayerScores, layer_scores
+from lensheads.results.head import Head
+from lensheads.results.qk import AnswerQKMap, QKMap
+
+MAX_DISTANCE = 2048
+_TOKENS = 2048  # in one pass
+_MASKED = -1e4
 
 
-def qk_map(model: Any, layer: int, head: int) -> QKMap:
-    """The scores from ANS to each digit at each position and to itself, and, over all lists,
-    where each head's attention goes.
+@torch.no_grad()
+def qk_map(
+    model: Model,
+    layer: OneHead | Count | None = None,
+    head: OneHead | Count | None = None,
+    *,
+    queries: Tokens | None = None,
+    keys: Tokens | None = None,
+    distance: Count | None = None,
+    state: str | None = None,
+) -> QKMap | AnswerQKMap:
+    """What a head looks for: its score for each key token, from each query token.
+
+    The head is "L3H0", (3, 0), a Head, or a layer and a number. With no options, a toy gives its
+    scores from ANS to each digit at each position, and where its attention goes.
+
+    queries, keys: tokens as text or ids, or a ready set. Each defaults to the other, or "names".
+    distance: how far before the query the key stands, 1 by default. Rotary positions feel it.
+    state: as for `ov_map`. Either way, the source goes through the layer's input norm.
     """
-    adapter = open_model(model)
-    [name] = as_heads([(layer, head)], adapter.shape, adapter.layers)
-    if not digits.is_digit_model(model):
-        raise LensheadsError(
-            "qk_map reads the ANS query of a max-of-five-digits model. "
-            "To see where an LLM's head looks, use lh.trace."
-        )
-    lists, places = digits.all_lists(), digits.DIGIT_POSITIONS
-    if layer == 0:
-        table = _scores(adapter, layer, torch.arange(10)[:, None].expand(10, 5))
-        digit_at = torch.zeros(len(lists), table.shape[1], dtype=torch.long)
-        digit_at[:, places] = lists
-        scores = table[digit_at, torch.arange(table.shape[1])]
-    else:
-        scores = torch.cat([_scores(adapter, layer, part) for part in lists.split(2000)])
-
-    ours = scores[..., head].double()
-    by_digit = [_mean_by(lists[:, i], ours[:, place]) for i, place in enumerate(places)]
-    attention, maxima = scores.softmax(dim=1), lists.amax(dim=1)
-    on_digits = attention[:, places]
-    on_max = (on_digits * (lists == maxima[:, None])[..., None]).sum(dim=1)
-    on_rest = reduce(on_digits, "list place head -> list head", "sum") - on_max
-    on_self = attention[:, digits.ANS_POSITION]
-    shares = torch.stack([on_max, on_rest, on_self, 1 - on_max - on_rest - on_self], dim=-1)
-    to_self = float(ours[:, digits.ANS_POSITION].mean())
-    return QKMap(name, torch.stack(by_digit), to_self, _mean_by(maxima, shares).transpose(0, 1))
+    adapter, vocabulary = open_model(model), Vocabulary(model)
+    name = one_head(adapter, layer, head)
+    if (task := task_of(model)) and all(x is None for x in (queries, keys, distance, state)):
+        return answer_qk_maps(adapter, task, name.layer)[name.head]
+    rows = source_ids(vocabulary, keys if queries is None else queries, "queries")
+    columns = rows if keys is None or queries is None else source_ids(vocabulary, keys, "keys")
+    farthest = min(MAX_DISTANCE, adapter.window - 1)
+    distance = check_count("distance", 1 if distance is None else distance, 1, farthest)
+    state, column = state_for(adapter, state), {token: i for i, token in enumerate(columns)}
+    return QKMap(
+        adapter.name,
+        name,
+        state,
+        _scores(adapter, name, rows, columns, distance, state),
+        list(map(vocabulary.label, rows)),
+        list(map(vocabulary.label, columns)),
+        own={i: column[token] for i, token in enumerate(rows) if token in column},
+        distance=distance,
+        by_distance=adapter.model.cfg.positional_embedding_type != "standard",
+    )
 
 
 def _scores(
-    adapter: ModelAdapter, layer: int, lists: Int[Tensor, "list 5"]
-) -> Float[Tensor, "list key head"]:
-    """From q and k, since a native model's `hook_attn_scores` fires after the softmax."""
-    seen: dict[str, Tensor] = {}
-    hooks = [
-        adapter.hook(layer, site, partial(seen.__setitem__, site)) for site in ("query", "key")
-    ]
-    with adapter.running(hooks):
-        adapter.forward(digits.digit_tokens(lists).to(adapter.device), depth=layer + 1)
-    q, k = seen["query"][:, digits.ANS_POSITION].float(), seen["key"].float()
-    return einsum(q, k, "list head d, list key head d -> list key head").cpu() / adapter.score_scale
+    adapter: ModelAdapter,
+    name: Head,
+    queries: list[int],
+    keys: list[int],
+    distance: int,
+    state: str,
+) -> Float[Tensor, "query key"]:
+    (layer, head), ids = name, queries + keys
+    states = source_states(adapter, ids, layer, state)
+    # Row i holds key i and, at its end, query i. The shorter list starts over.
+    pairs = torch.arange(max(len(queries), len(keys)))
+    query_of, key_of = pairs % len(queries), pairs % len(keys)
+    rows = torch.stack([len(queries) + key_of] * distance + [query_of], dim=1)
+
+    def watch(rows: Tensor, product: float | None = None) -> LayerScores:
+        run = partial(run_layer, adapter, layer, torch.tensor(ids)[rows], states[rows])
+        return layer_scores(adapter, layer, run, product)
+
+    bias, at_one = (float(watch(rows[:1], x).scores[0, head, -1, 0]) for x in (0.0, 1.0))
+    if bias < _MASKED:
+        raise LensheadsError(
+            f"{name} cannot see a token at distance {distance}: its attention window is shorter."
+        )
+    parts = []
+    for seen in map(watch, rows.split(max(1, _TOKENS // (distance + 1)))):
+        ends = seen.queries[:, head, -1], seen.keys[:, head, 0], seen.scores[:, head, -1, 0]
+        parts.append([end.to("cpu", torch.float32, copy=True) for end in ends])
+    q, k, own = (torch.cat(part) for part in zip(*parts, strict=True))
+    scores = _scaled(adapter, q[: len(queries)] @ k[: len(keys)].T, at_one - bias) + bias
+
+    if not scores.isfinite().all():
+        raise not_finite(adapter, "as attention scores")
+    tolerance = 1e-3 if adapter.dtype.itemsize > 2 else 5e-2
+    if (scores[query_of, key_of] - own).abs().max() > tolerance * scores.abs().max():
+        raise ModelError(
+            f"The scores of {name} of {adapter.name} are not a scaled product of a query and a "
+            "key, so a QK map would be wrong."
+        )
+    return scores
 
 
-def _mean_by(digit: Int[Tensor, " list"], values: Tensor) -> Tensor:
-    return torch.stack([values[digit == d].mean(dim=0) for d in range(10)]).float()
+def _scaled(adapter: ModelAdapter, products: Tensor, at_one: float) -> Tensor:
+    """Products as scores, given the score of a product of 1. Gemma 2 caps them with a tanh."""
+    cap = getattr(adapter.model.cfg, "attn_scores_soft_cap", None)
+    if not cap or cap < 0:
+        return products * at_one
+    return cap * torch.tanh(products * math.atanh(at_one / cap))

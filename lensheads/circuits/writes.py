@@ -1,102 +1,138 @@
-"""What a head writes when it attends to one token alone, as logits.
+"""What a head writes when it attends to one token alone, and what that does to the logits.
 
     "embedding":  W_E[token] · W_V · W_O · W_U, literally, with no norm or bias
-    "residual":   the stream after block 0 of [BOS, token], through the head's input norm, W_V, b_V,
-                  W_O and the final norm
+    "residual":   value(token) · W_O · norm · (W_U − its mean over the vocabulary)
 
-A deep model's first MLP rewrites each token, so later heads never see the embedding, and the
-literal formula misses GPT-2's name movers. The default is "embedding" only for layer 0.
+The value is the one that the model's own layer computes from the token's state (sources.py), and
+the norms have no bias and a frozen scale (typical.py). So a cell is a change in a logit, less the
+shift that all logits share, which the softmax ignores. A layer costs its attention projections
+on one row for each token.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
-from lensheads.errors import LensheadsError, check_choice
-from lensheads.inputs.vocabulary import Vocabulary
+from lensheads.circuits.sources import Seen, is_bare, run_layer, source_states
+from lensheads.circuits.typical import Typical
 from lensheads.models.adapter import ModelAdapter
 from lensheads.models.projection import OutputProjection
-from lensheads.models.recorder import not_finite
+from lensheads.models.recorder import AttentionRecorder, LayerAttention, not_finite
 
-MAX_SOURCES = 5000
+_CELLS = 1 << 24  # in one product
+
+
+@dataclass(frozen=True)
+class Writes:
+    """The writes of some heads of one layer, in factors: a value, and the way out from there."""
+
+    adapter: ModelAdapter
+    values: Float[Tensor, "head source d_head"]
+    projection: OutputProjection
+    typical: Typical | None  # None for the literal formula
+
+    @property
+    def unit(self) -> str:
+        """With its norms left out, a model's map has no real unit."""
+        return "logits" if self.typical or is_bare(self.adapter) else "raw units"
+
+    def of_heads(self, heads: slice) -> "Writes":
+        gate = self.projection.gate
+        gate = None if gate is None else gate[:, :, heads]
+        projection = replace(self.projection, W_O=self.projection.W_O[heads], gate=gate)
+        return replace(self, values=self.values[heads], projection=projection)
+
+    def of_head(self, head: int) -> "Writes":
+        return self.of_heads(slice(head, head + 1))
+
+    def of_sources(self, rows: slice | list[int]) -> "Writes":
+        return replace(self, values=self.values[:, rows])
+
+    def in_groups(self, cells: int) -> list["Writes"]:
+        """A few heads at a time, if each will take that many numbers."""
+        size = max(1, _CELLS // cells)
+        return [self.of_heads(slice(h, h + size)) for h in range(0, len(self.values), size)]
+
+    def vectors(self) -> Float[Tensor, "head source d_model"]:
+        """What each head adds to the residual stream."""
+        z = self.projection.gated(self.values.transpose(0, 1)[None])[0].transpose(0, 1)
+        return self.projection.finish(z @ self.projection.W_O.float()).to(self.adapter.device)
+
+    def logits(self, outputs: Sequence[int]) -> Float[Tensor, "head source output"]:
+        """Each output's column is taken back into the head's own small space, and met there."""
+        directions = self.adapter.W_U.T[list(outputs)].float()
+        if self.typical:
+            directions = directions - self.typical.mean_unembedding
+            directions = self.adapter.through_final_norm(directions, self.typical.final_scale)
+        pulled = self.projection.pull(directions[None].to(self.values.device))[0]
+        logits = einsum(self.values, pulled, "head source d, output head d -> head source output")
+        if not logits.sum().isfinite():
+            raise not_finite(self.adapter, "as a head's write")
+        return logits.cpu()
+
+    def all_logits(self) -> Float[Tensor, "head source vocab"]:
+        """As `logits`, by the route that is shorter for few sources and the whole vocabulary."""
+        final, norm = self.vectors(), self.adapter.final_norm
+        if self.typical and norm:
+            final = norm.push(final) / self.typical.final_scale
+        logits = torch.cat([final @ W_U.float() for W_U in self.adapter.W_U.split(8192, 1)], -1)
+        if self.typical:
+            logits = (logits - logits.mean(dim=-1, keepdim=True)) * self.adapter.logit_scale
+        return logits
 
 
 class Writer:
-    """The writes of any head of one model, for one list of source tokens."""
+    """The writes of any layer of one model, for one list of source tokens."""
 
-    def __init__(self, adapter: ModelAdapter, sources: Any, state: str | None) -> None:
-        if state is not None:
-            check_choice("state", state, ("embedding", "residual"))
-        vocabulary = Vocabulary(adapter.model)
-        self.adapter, self.vocabulary, self._state = adapter, vocabulary, state
-        self.sources = vocabulary.default_sources() if sources is None else vocabulary.many(sources)
-        if len(self.sources) > MAX_SOURCES:
-            raise LensheadsError(f"Got {len(self.sources):,} tokens; the limit is {MAX_SOURCES:,}.")
-        self._residual: Tensor | None = None
+    def __init__(self, adapter: ModelAdapter, sources: list[int]) -> None:
+        self.adapter, self.sources = adapter, sources
+        self._states: dict[int, Tensor] = {}
+        self._typical: Typical | None = None
 
-    def state(self, layer: int) -> str:
-        return self._state or ("residual" if layer else "embedding")
+    def writes(self, layer: int, state: str) -> Writes:
+        if state == "embedding":
+            embeddings = source_states(self.adapter, self.sources, layer, state)
+            return literal_writes(self.adapter, layer, embeddings)
+        typical = self._typical = self._typical or Typical.of(self.adapter)
+        attention = self._attention(layer)
+        frozen = {"gate": typical.gates.get(layer), "scale": typical.scales.get(layer)}
+        projection = replace(attention.projection, **frozen)
+        values = attention.values[:, :, 0].transpose(0, 1)
+        return Writes(self.adapter, _for_each_head(self.adapter, values), projection, typical)
 
-    def writes(self, layer: int, heads: list[int]) -> Float[Tensor, "head source d_model"]:
-        """What each head adds to the stream for each source, before the final norm."""
-        if self.state(layer) == "embedding":
-            return self.literal(layer, heads, self.adapter.model.W_E[self.sources])
-        attention, projection = (
-            self.adapter.attention(layer),
-            OutputProjection.of(self.adapter, layer),
-        )
-        states = self._after_block_0().to(projection.W_O.device)
-        if norm := self.adapter.norm(layer, self.adapter.norm_names(layer)[0]):
-            states = norm.module(states[None])[0]
-        values = self._values(layer, heads, states)
-        if attention.b_V is not None:
-            values = values + attention.b_V[self._groups(attention.b_V, heads), None]
-        if (clip := self.adapter.value_clip) is not None:
-            values = values.clamp(-clip, clip)
-        return self._finite(projection.finish(values @ projection.W_O[heads].float()))
+    def _attention(self, layer: int) -> LayerAttention:
+        """The layer's attention, with each source as a sequence of its own."""
+        if (kind := min(layer, 1)) not in self._states:
+            self._states[kind] = source_states(self.adapter, self.sources, layer, "residual")
+        seen: list[LayerAttention] = []
 
-    def literal(
-        self, layer: int, heads: list[int], states: Float[Tensor, "source d_model"]
-    ) -> Float[Tensor, "head source d_model"]:
-        W_O = OutputProjection.of(self.adapter, layer).W_O[heads].float()
-        return self._finite(self._values(layer, heads, states) @ W_O)
+        def see(attention: LayerAttention) -> None:
+            if attention.layer == layer:
+                seen.append(attention)
+                raise Seen
 
-    def final(self, layer: int, writes: Tensor) -> Tensor:
-        """Writes as the unembedding receives them."""
-        norm, writes = self.adapter.final_norm, writes.to(self.adapter.device)
-        if self.state(layer) == "embedding" or norm is None:
-            return writes
-        return norm.module(writes.reshape(1, -1, writes.shape[-1])).reshape(writes.shape).float()
+        hooks = AttentionRecorder(self.adapter, see).hooks(depth=layer + 1)
+        tokens = torch.tensor(self.sources)[:, None]
+        run_layer(self.adapter, layer, tokens, self._states[kind][:, None], hooks)
+        return seen[0]
 
-    def logits(self, layer: int, final: Tensor, outputs: list[int] | slice) -> Tensor:
-        logits = torch.nn.functional.linear(final, self.adapter.W_U.T[outputs].float())
-        if self.state(layer) == "embedding":
-            return logits
-        return logits.add_(self.adapter.b_U[outputs]).mul_(self.adapter.logit_scale)
 
-    def _values(self, layer: int, heads: list[int], states: Tensor) -> Tensor:
-        W_V = self.adapter.attention(layer).W_V
-        W_V = W_V[self._groups(W_V, heads)].float()
-        return einsum(states.to(W_V), W_V, "source m, head m d -> head source d")
+def literal_writes(
+    adapter: ModelAdapter, layer: int, states: Float[Tensor, "source d_model"]
+) -> Writes:
+    W_V = adapter.attention(layer).W_V.float()
+    values = einsum(states.to(W_V), W_V, "source m, group m d -> group source d")
+    bare = replace(OutputProjection.of(adapter, layer), norm=None, multiplier=1.0)
+    return Writes(adapter, _for_each_head(adapter, values), bare, None)
 
-    def _groups(self, by_group: Tensor, heads: list[int]) -> list[int]:
-        return [head * len(by_group) // self.adapter.n_heads for head in heads]
 
-    def _finite(self, writes: Tensor) -> Tensor:
-        if not writes.sum().isfinite():
-            raise not_finite(self.adapter, "as a head's write")
-        return writes
-
-    def _after_block_0(self) -> Float[Tensor, "source d_model"]:
-        if self._residual is None:
-            adapter, seen, bos = self.adapter, list[Tensor](), self.vocabulary.bos()
-            tokens = torch.tensor(
-                [[*bos, source] for source in self.sources], device=adapter.device
-            )
-            with adapter.running([adapter.hook(0, "output", seen.append)]):
-                adapter.forward(tokens, depth=1)
-            self._residual = seen[0][:, -1]
-        return self._residual
+def _for_each_head(
+    adapter: ModelAdapter, values: Float[Tensor, "group source d_head"]
+) -> Float[Tensor, "head source d_head"]:
+    if not values.isfinite().all():
+        raise not_finite(adapter, "as a head's value")
+    return values.float().repeat_interleave(adapter.n_heads // len(values), dim=0)

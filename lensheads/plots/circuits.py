@@ -7,99 +7,134 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from plotly.colors import sample_colorscale
 from plotly.subplots import make_subplots
 
-from lensheads.plots.style import (
-    BLUE,
-    COLOURS,
-    DIVERGING,
-    GREY,
-    RED,
-    cell_axis,
-    finish,
-    heatmap,
-    token_label,
+from lensheads.plots.cells import (
+    WIDTH,
+    ColourRange,
+    Marks,
+    Panel,
+    captioned,
+    cell_maps,
+    chosen_cells,
+    colour_scale,
 )
+from lensheads.plots.heads import heatmaps
+from lensheads.plots.style import BLUE, COLOURS, GREY, RED, cell_axis, finish, token_label
+
+_SINGULAR = 20  # singular values drawn
 
 
-def logit_maps(panels: Sequence[Any], title: str) -> go.Figure:
-    """LogitMaps side by side, on one scale, with the diagonal and each row's maximum marked."""
-    columns = min(3, len(panels))
-    rows = -(-len(panels) // columns)
-    n_rows, n_columns = max(len(panel.rows) for panel in panels), len(panels[0].columns)
-    cell = float(np.clip(640 / max(n_rows, n_columns * columns * 0.7), 1, 34))
-    wide = max(map(len, panels[0].columns)) > 3  # long labels stand upright, and need room
-    width = int(columns * (max(n_columns * cell, 160) + 70) + 110 + 50 * wide)
-    height = int(rows * (max(n_rows * cell, 120) + 90 + 45 * wide) + 130)
-    figure = make_subplots(
-        rows,
-        columns,
-        subplot_titles=[panel.name for panel in panels],
-        horizontal_spacing=(70 + 40 * wide) / width,
-        vertical_spacing=(120 + 45 * wide) / height,
-    )
-    reach = max(float(panel.values.abs().max()) for panel in panels) or 1.0
-    for index, panel in enumerate(panels):
-        at = {"row": index // columns + 1, "col": index % columns + 1}
-        scale = {"zmin": -reach, "zmax": reach, "colorscale": DIVERGING, "showscale": index == 0}
-        figure.add_trace(heatmap(panel.values, "logit", "%{y} → %{x}", **scale), **at)
-        marks: dict[str, Any] = {
-            "y": list(range(len(panel.rows))),
-            "mode": "markers",
-            "hoverinfo": "skip",
-        }
-        marks["showlegend"] = index == 0
-        if panel.has_diagonal:
-            box = {"symbol": "square-open", "color": "black", "size": max(2, cell * 0.72)}
-            figure.add_scatter(x=panel.own, marker=box, name="own token", **marks, **at)
-        dot = {"color": "black", "size": max(2, cell * 0.3), "line": {"color": "white", "width": 1}}
-        figure.add_scatter(
-            x=panel.row_argmax.tolist(), marker=dot, name="row maximum", **marks, **at
+def logit_maps(
+    views: Sequence[Any], title: str, colour_range: ColourRange, marks: Marks
+) -> go.Figure:
+    """LogitMaps on one scale, with each row's expected cell and its maximum marked."""
+    first, panels = views[0], []
+    chosen = chosen_cells(marks, first.rows, first.columns)
+    for view in views:
+        boxes, dots = chosen if view.by == first.by else [], []
+        if marks is True:
+            boxes, dots = list(enumerate(view.expected)), list(enumerate(view.row_argmax.tolist()))
+        axes = f"source {view.by}", "output token"
+        panels.append(
+            Panel(view.name, view.values.numpy(), view.rows, view.columns, axes, boxes, dots)
         )
-        across, down = (list(map(token_label, labels)) for labels in (panel.columns, panel.rows))
-        upright = {"tickangle": -90} if wide else {"tickangle": 0}
-        if not wide and max(map(len, across)) > 1:
-            across = [
-                f"<span style='font-size:9px'>{a}</span>" if len(a) > 2 else a for a in across
-            ]
-        figure.update_xaxes(cell_axis("output token", len(across), across, **upright), **at)
-        figure.update_yaxes(cell_axis(f"source {panel.by}", len(down), down, downward=True), **at)
-    figure.update_annotations(font_size=14)
-    key = {"orientation": "h", "yref": "container", "y": 0.01, "yanchor": "bottom", "x": 0}
-    return finish(figure, title, max(width, 480), height, legend=key, margin_b=80)
+    margins = [float(view.margins.abs().min()) for view in views if view.expected]
+    return cell_maps(
+        panels,
+        title=title,
+        caption=first.about,
+        unit=first.unit,
+        colour_range=colour_range,
+        finest=min(margins, default=0.0),
+        box_name="marked" if chosen else "partner" if first.partners else "own token",
+    )
 
 
 def margin_bars(view: Any, title: str) -> go.Figure:
     """The signed margins, and beside them the singular values that limit them."""
-    margins, singular = view.margins.numpy(), view.singular_values.numpy()
-    x = list(range(len(margins)))
-    figure = make_subplots(1, 2, column_widths=[0.65, 0.35], horizontal_spacing=0.12)
+    margins, singular = view.margins.numpy(), view.singular_values[:_SINGULAR].numpy()
+    x = np.arange(len(margins))
+    figure = make_subplots(1, 2, column_widths=[0.75, 0.25], horizontal_spacing=0.1)
     figure.add_bar(x=x, y=margins, marker_color=np.where(margins > 0, BLUE, RED), name="margin")
-    figure.add_bar(x=np.add(x, 1), y=singular, marker_color=GREY, name="value", row=1, col=2)
+    figure.add_bar(x=x[:_SINGULAR] + 1, y=singular, marker_color=GREY, name="value", row=1, col=2)
     labels = list(map(token_label, view.rows))
-    figure.update_xaxes(cell_axis("source token", len(x), labels, mirror=False), col=1)
-    figure.update_yaxes(title="own logit − best other (logits)", zeroline=True, col=1)
+    upright = max(map(len, view.rows)) * len(x) > 60
+    ticks = {
+        "mirror": False,
+        "tickangle": -90 * upright,
+        "tickfont": {"size": 10 if upright else 12},
+    }
+    figure.update_xaxes(cell_axis("source token", len(x), labels, **ticks), col=1)
+    expected = "partner's" if view.partners else "own"
+    figure.update_yaxes(title=f"{expected} − best other ({view.unit})", zeroline=True, col=1)
     figure.update_xaxes(title="rank", col=2)
-    figure.update_yaxes(title="singular value (logits)", col=2)
-    return finish(figure, f"{title}, {view.name} map. {view.verdict}", 860, 400, showlegend=False)
+    figure.update_yaxes(title={"text": "singular value", "standoff": 4}, col=2)
+    finish(figure, title, WIDTH, 440, showlegend=False, margin_b=55 + 55 * upright)
+    return captioned(figure, view.about)
 
 
-def qk_lines(qk: Any, positions: Sequence[int]) -> go.Figure:
-    figure = make_subplots(1, 2, horizontal_spacing=0.2, column_widths=[0.5, 0.5])
-    shades = ["#c6dbef", "#9ecae1", "#6baed6", "#3182bd", "#08519c"]
-    for position, scores, shade in zip(positions, qk.values.tolist(), shades, strict=True):
+def qk_cells(qk: Any, title: str, colour_range: ColourRange, marks: Marks) -> go.Figure:
+    """Scores by query and key, with each query's own token and its favourite key marked."""
+    boxes, dots = chosen_cells(marks, qk.queries, qk.keys), []
+    if marks is True:
+        boxes = list(qk.own.items())
+        dots = list(enumerate(qk.row_argmax.tolist()))
+    axes = "query token", "key token"
+    best = qk.values.topk(min(2, len(qk.keys))).values
+    return cell_maps(
+        [Panel("", qk.values.numpy(), qk.queries, qk.keys, axes, boxes, dots)],
+        title=title,
+        caption=qk.about,
+        unit="score before the softmax",
+        colour_range=colour_range,
+        finest=float((best[:, 0] - best[:, -1]).min()),
+        box_name="same token" if marks is True else "marked",
+    )
+
+
+def answer_qk_lines(qk: Any, title: str) -> go.Figure:
+    """A toy's scores from ANS by digit and, if its answers are known, each head's attention."""
+    columns = 1 if qk.shares is None else 2
+    figure = make_subplots(1, columns, horizontal_spacing=0.12)
+    shades = sample_colorscale("Blues", np.linspace(0.3, 1, len(qk.positions)).tolist())
+    for position, scores, shade in zip(qk.positions, qk.values.tolist(), shades, strict=True):
         figure.add_scatter(y=scores, name=f"position {position}", line_color=shade, row=1, col=1)
     level = {"mode": "lines", "line": {"color": RED, "dash": "dash"}}
     figure.add_scatter(y=[qk.to_self] * 10, name="ANS itself", **level, row=1, col=1)
-    for (head, shares), colour in zip(enumerate(qk.attention[..., 0].tolist()), cycle(COLOURS)):
-        line = {"color": colour, "width": 4 if head == qk.head.head else 1.5}
-        figure.add_scatter(y=shares, name=f"head {head}", line=line, legend="legend2", row=1, col=2)
-    figure.update_xaxes(title="digit", dtick=1, col=1)
+    figure.update_xaxes(title="digit", dtick=1, tickangle=0, col=1)
     figure.update_yaxes(title="score from ANS, before the softmax", col=1)
-    figure.update_xaxes(title="the list's maximum", dtick=1, col=2)
-    figure.update_yaxes(title="attention to the maximum", range=[-0.03, 1.03], col=2)
-    keys = {"legend": {"x": 0.4, "font_size": 11}, "legend2": {"x": 1.01, "font_size": 11}}
-    return finish(figure, repr(qk), 1000, 420, **keys)
+    if qk.shares is not None:
+        for (head, shares), colour in zip(enumerate(qk.shares[..., 0].tolist()), cycle(COLOURS)):
+            look = {"line": {"color": colour, "width": 4 if head == qk.head.head else 1.5}}
+            figure.add_scatter(
+                y=shares, name=f"head {head}", legend="legend2", **look, row=1, col=2
+            )
+        figure.update_xaxes(title=f"the list's {qk.answer}", dtick=1, tickangle=0, col=2)
+        figure.update_yaxes(title=f"attention to the {qk.answer}", range=[-0.03, 1.03], col=2)
+    keys = {
+        "legend": {"x": 1.02, "y": 1, "font_size": 11, "title_text": "left" * (columns > 1)},
+        "legend2": {"x": 1.02, "y": 0, "yanchor": "bottom", "font_size": 11, "title_text": "right"},
+    }
+    height = max(440, 270 + 20 * (len(qk.positions) + 5))
+    return captioned(finish(figure, title, WIDTH, height, margin_r=130, **keys), qk.about)
+
+
+def head_maps(
+    panels: Sequence[Any], title: str, caption: str, colour_range: ColourRange, boxed: Sequence[Any]
+) -> go.Figure:
+    """Layer-by-head maps of HeadScores, with the heads in `boxed` outlined."""
+    figure = heatmaps(panels, title)
+    if colour_range is not None:
+        scale = colour_scale(colour_range)
+        ends = {"zmin": scale["cmin"], "zmax": scale["cmax"], "colorscale": scale["colorscale"]}
+        figure.update_traces(ends, selector={"type": "heatmap"})
+    outline = {"type": "rect", "line": {"color": "black", "width": 2}, "fillcolor": "rgba(0,0,0,0)"}
+    for layer, head in boxed:
+        cell = {"x0": head - 0.5, "x1": head + 0.5, "y0": layer - 0.5, "y1": layer + 0.5}
+        figure.add_shape(outline | cell, opacity=1, row="all", col="all")
+    return captioned(figure, caption)
 
 
 def waterfall(parts: pd.DataFrame, logit: float, label: str, most: int) -> go.Figure:
