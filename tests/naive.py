@@ -3,22 +3,39 @@
 It shares no code with lensheads, and does not use TransformerLens.
 """
 
+import sys
 from dataclasses import dataclass
+from unittest import mock
 
 import torch
 from transformers import DynamicCache
 
-OUTPUTS = ("o_proj", "out_proj", "attn.c_proj", "attention.dense")
-POST_NORMED = ("gemma2", "gemma3_text", "olmo2")
+OUTPUTS = ("o_proj", "out_proj", "attn.c_proj", "attention.dense", "attn.dense")
+ELSEWHERE = ("linear_attn", "mamba", "conv", "vision", "visual")
+POST_NORMED = (
+    "gemma2",
+    "gemma3",
+    "gemma4",
+    "olmo2",
+    "olmo3",
+    "olmo_hybrid",
+    "flex_olmo",
+    "exaone4",
+)
+GATED = ("qwen3_5", "qwen3_next")
+
+
+def _output_names(model):
+    return {
+        int(next(part for part in name.split(".") if part.isdigit())): name
+        for name, _ in model.named_modules()
+        if name.endswith(OUTPUTS) and not any(word in name for word in ELSEWHERE)
+    }
 
 
 def output_projections(model):
     """{layer: module} for the layers that have attention."""
-    return {
-        int(next(part for part in name.split(".") if part.isdigit())): module
-        for name, module in model.named_modules()
-        if name.endswith(OUTPUTS) and "linear_attn" not in name
-    }
+    return {layer: model.get_submodule(name) for layer, name in _output_names(model).items()}
 
 
 @dataclass
@@ -30,34 +47,50 @@ class Run:
     final: torch.Tensor  # the final norm's input
 
 
-@torch.no_grad()
-def run(model, ids):
-    config, seen, values, handles = model.config, {}, {}, []
+def _recorded(model, ids):
+    """A pass: its output, every module's input and output by name, and each layer's values."""
+    seen, values, handles = {}, {}, []
     for name, module in model.named_modules():
         handles.append(
             module.register_forward_hook(
                 lambda _, args, out, name=name: seen.__setitem__(name, (args, out))
             )
         )
-    cache = DynamicCache(config=config)
-    update = cache.update
+    cache = DynamicCache(config=model.config)
+    source = sys.modules[type(model.get_decoder()).__module__]
+    update, attend = cache.update, getattr(source, "eager_attention_forward", None)
 
-    def record(keys, new, layer, *args, **kwargs):
+    def from_cache(keys, new, layer, *args, **kwargs):
         values[layer] = new[0]
         return update(keys, new, layer, *args, **kwargs)
 
-    cache.update = record
-    out = model(torch.tensor([ids]), past_key_values=cache, use_cache=True, output_attentions=True)
+    def from_attention(module, q, k, v, *args, **kwargs):  # a cache may hold latents, or nothing
+        values[module.layer_idx] = v[0]
+        return attend(module, q, k, v, *args, **kwargs)
+
+    cache.update = from_cache
+    with mock.patch.object(source, "eager_attention_forward", from_attention, create=True):
+        tokens = torch.tensor([ids])
+        out = model(tokens, past_key_values=cache, use_cache=True, output_attentions=True)
     for handle in handles:
         handle.remove()
+    return out, seen, values
+
+
+@torch.no_grad()
+def run(model, ids):
+    config, (out, seen, values) = model.config.get_text_config(), _recorded(model, ids)
     projections = output_projections(model)
+    blocks = {layer: name.rsplit(".", 2)[0] for layer, name in _output_names(model).items()}
     attention = dict(zip(projections, (a[0] for a in out.attentions if a is not None), strict=True))
+    post_norm = "post_attention_layernorm" if config.model_type.startswith(POST_NORMED) else None
+    post_norm = "post_self_attn_layernorm" if config.model_type == "glm4" else post_norm
 
     def gated_values(layer, head, query):
         heads, (groups, _, size) = len(attention[layer]), values[layer].shape
         v = values[layer][head // (heads // groups)]
-        if config.model_type == "qwen3_5_text":
-            queries = seen[f"model.layers.{layer}.self_attn.q_proj"][1][0, query]
+        if config.model_type.startswith(GATED):
+            queries = seen[f"{blocks[layer]}.self_attn.q_proj"][1][0, query]
             v = v * queries.view(heads, 2, size)[head, 1].sigmoid()
         return v
 
@@ -71,18 +104,23 @@ def run(model, ids):
         weight = projections[layer].weight
         weight = weight if config.model_type == "gpt2" else weight.T
         x = v @ weight[head * size : (head + 1) * size]
-        if config.model_type in POST_NORMED:  # at a fixed scale, an RMS norm is a diagonal map
-            (before,), after = seen[f"model.layers.{layer}.post_attention_layernorm"]
+        if post_norm:  # at a fixed scale, an RMS norm is a diagonal map
+            (before,), after = seen[f"{blocks[layer]}.{post_norm}"]
             x = x * after[0, query] / before[0, query]
+        for later in (block for index, block in blocks.items() if index >= layer):
+            x = x * getattr(model.get_submodule(later), "layer_scalar", 1)  # Gemma 4's
         return x * getattr(config, "residual_multiplier", 1)
 
     return Run(out.logits[0], attention, read, write, seen[final_norm(model)][0][0][0])
 
 
 def final_norm(model):
-    names = ("model.norm", "transformer.ln_f", "gpt_neox.final_layer_norm")
-    names += ("model.decoder.final_layer_norm",)
-    return next(name for name, _ in model.named_modules() if name in names)
+    """The name of the decoder's own norm, which no block holds."""
+    names = ("norm", "ln_f", "norm_f", "final_layer_norm", "final_layernorm", "layer_norm")
+    decoder = model.get_decoder()
+    parts = dict(getattr(decoder, "model", decoder).named_children())
+    norm = next(parts[name] for name in (*names, "embedding_norm") if name in parts)
+    return next(name for name, module in model.named_modules() if module is norm)
 
 
 def through_final_norm(model, writes, stream):
@@ -108,7 +146,8 @@ def scores(model, prompt, null, *, authors=False, final=False):
     """{detector: [layer, head]}. `null` is the prompt with the question "N/A"."""
     ids, F = prompt.ids, prompt.fact
     real, empty = run(model, ids), run(model, null.ids)
-    shape = model.config.num_hidden_layers, model.config.num_attention_heads
+    config = model.config.get_text_config()
+    shape = config.num_hidden_layers, config.num_attention_heads
     out = {name: torch.full(shape, torch.nan) for name in ("wu", "qrhead", "locos", "attention")}
     unembedding = model.get_output_embeddings().weight
     for layer, patterns in real.attention.items():

@@ -14,7 +14,8 @@ from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
 
 from lensheads.errors import LensheadsError, ModelError
 from lensheads.models.placement import default_device, default_dtype, first_line
-from lensheads.models.support import is_multimodal, require_supported
+from lensheads.models.support import is_multimodal, quantisation, require_supported, unreadable
+from lensheads.progress import text_bar
 
 # Formats that transformers expands to ordinary weights as it loads them.
 _EXPANDED = {"mxfp4": "Mxfp4Config", "fp8": "FineGrainedFP8Config"}
@@ -94,20 +95,8 @@ def _expansion(name: str, config: Any) -> dict[str, Any]:
     if (method := quantisation(config)) is None:
         return {}
     if method not in _EXPANDED:
-        raise ModelError(
-            f"{name} is quantised with {method}, whose weights lensheads cannot read. "
-            "Load the checkpoint from which it was made."
-        )
+        raise unreadable(name, method)
     return {"quantization_config": getattr(hf, _EXPANDED[method])(dequantize=True)}
-
-
-def quantisation(config: Any) -> str | None:
-    """The name of the method, if the weights are quantised."""
-    for part in (config, config.get_text_config()):
-        if settings := getattr(part, "quantization_config", None):
-            method = dict(settings).get("quant_method", "an unnamed method")
-            return str(getattr(method, "value", method))
-    return None
 
 
 @contextmanager
@@ -115,8 +104,10 @@ def _quiet() -> Iterator[None]:
     """Hide transformers' bar over weights that load in a blink. Downloads keep theirs."""
     from transformers.utils import logging
 
+    shown = logging.is_progress_bar_enabled()
+
     def delayed(factory: Any, args: Any, kwargs: Any) -> Any:
-        return factory(*args, **kwargs | {"delay": 3, "leave": False})
+        return text_bar(*args, **kwargs | {"delay": 3, "disable": not shown})
 
     previous = logging.set_tqdm_hook(delayed)
     try:

@@ -43,6 +43,7 @@ def text_side(model: Any) -> Any:
     if not is_multimodal(model.config):
         return model
     decoder = model.get_decoder()
+    decoder = getattr(decoder, "model", decoder)  # Llama 4 gives it with its unembedding
     config = decoder.config
     if kind := family_of(config).runs_as:
         settings = {key: value for key, value in config.to_dict().items() if key != "model_type"}

@@ -8,6 +8,7 @@ from torch import nn
 
 from lensheads.errors import ModelError
 from lensheads.models.checkpoint import Checkpoint, explained
+from lensheads.models.placement import first_line
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
@@ -55,13 +56,19 @@ def merge_adapters(model: Any, *, in_place: bool = False) -> Any:
 
 def apply_adapter(checkpoint: Checkpoint, base: Any) -> Any:
     """`base` with the saved adapter merged into its weights."""
-    from peft import PeftModel
+    from peft import PeftModel, get_peft_model_state_dict
     from safetensors import safe_open
 
-    with explained(checkpoint.name), warnings.catch_warnings():
-        with safe_open(checkpoint.fetch(WEIGHTS), framework="pt"):  # never the pickled file
-            pass
-        # PEFT only warns of weights that it cannot place, and leaves those adapters at zero.
-        warnings.filterwarnings("error", message=".*missing adapter keys")
+    with explained(checkpoint.name), safe_open(checkpoint.fetch(WEIGHTS), framework="pt") as file:
+        saved = set(file.keys())
+    misfit = f"The adapter {checkpoint.name} does not fit its base model"
+    try:
         model = PeftModel.from_pretrained(base, checkpoint.name, revision=checkpoint.revision)
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(f"{misfit}: {first_line(error)}") from error
+    # PEFT passes over weights that it cannot place, and leaves at zero those that it lacks.
+    wanted = get_peft_model_state_dict(model, save_embedding_layers=False).keys()
+    optional = get_peft_model_state_dict(model, save_embedding_layers=True).keys() - wanted
+    if odd := sorted((saved ^ wanted) - optional):
+        raise ModelError(f"{misfit}: only one of them has a place for {odd[0]}.")
     return merge_adapters(model, in_place=True)

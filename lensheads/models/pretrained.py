@@ -10,11 +10,11 @@ from lensheads import files
 from lensheads.errors import LensheadsError, ModelError
 from lensheads.models import copies, lora
 from lensheads.models.check import open_model
-from lensheads.models.checkpoint import Checkpoint, quantisation, read_model, read_tokenizer
+from lensheads.models.checkpoint import Checkpoint, read_model, read_tokenizer
 from lensheads.models.families import family_of
 from lensheads.models.fused import adopt, make_fused_copy
 from lensheads.models.placement import first_line
-from lensheads.models.support import architecture, require_supported
+from lensheads.models.support import architecture, quantisation, require_supported, unreadable
 
 
 def official_name(name: str) -> str:
@@ -101,10 +101,7 @@ def _require_readable(name: str, model: Any, tokenizer: Any) -> None:
     if not isinstance(tokenizer, PreTrainedTokenizerBase):
         raise ModelError(f"Expected a Hugging Face tokenizer, got a {type(tokenizer).__name__}.")
     if method := quantisation(model.config):
-        raise ModelError(
-            f"{name} is quantised with {method}, whose weights lensheads cannot read. "
-            "Load it without quantisation, or call its dequantize()."
-        )
+        raise unreadable(name, method)
     if any(weight.is_meta for weight in model.parameters()):
         raise ModelError(f"{name} was partly offloaded. Its weights must fit on the devices given.")
 

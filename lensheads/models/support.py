@@ -39,3 +39,19 @@ def _obstacle(config: Any) -> str | None:
     if architecture(config) not in SUPPORTED_ARCHITECTURES:
         return "TransformerLens has no hooks for this family"
     return None
+
+
+def quantisation(config: Any) -> str | None:
+    """The name of the method, if the weights are quantised."""
+    for part in (config, config.get_text_config()):
+        if settings := getattr(part, "quantization_config", None):
+            method = dict(settings).get("quant_method", "an unnamed method")
+            return str(getattr(method, "value", method))
+    return None
+
+
+def unreadable(name: str, method: str) -> ModelError:
+    return ModelError(
+        f"{name} is quantised with {method}, and lensheads needs its weights as plain matrices. "
+        "Load the model from which it was made."
+    )
