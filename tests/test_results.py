@@ -1,9 +1,14 @@
 """Ranking, statistics, and saved results."""
 
 import json
+import pickle
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -11,6 +16,7 @@ from samples import assert_close, assert_same_scores, items
 from scipy import stats
 
 import lensheads as lh
+from lensheads.results.grading import holds_answer
 from lensheads.results.trial import Trial
 
 NAN = float("nan")
@@ -81,8 +87,9 @@ def test_saving_never_overwrites_other_work(result, tmp_path):
     result.save(tmp_path)
     result.save(tmp_path)
     part = result.where(id="=item-1")
-    with pytest.raises(lh.LensheadsError, match="left as it is"):
-        part.save(tmp_path)
+    for other in (part, result.take([0]), replace(result, terms=result.terms * 2)):
+        with pytest.raises(lh.LensheadsError, match="left as it is"):
+            other.save(tmp_path)
     assert len(lh.read_result(tmp_path).records) == 6
     assert len(lh.read_result(part.save(tmp_path, overwrite=True)).records) == 1
 
@@ -113,5 +120,124 @@ def test_files_of_format_version_1_open():
     assert_close(result["wu"].values, [[0.5, 0, 0]])
     assert result.trials.id.tolist() == ["inferred", "copied"]
     assert result.traces[0].own_answer == "30"
+    assert result.trials.output.tolist() == ["30", "30"]
+    assert result.trials.reply_correct.all()
+    assert "pushes toward the answer" in result["locos"].about
+    assert "nothing to copy" in result.take(0)["wu"].note
     assert "minute" in result.explore().html
     assert lh.toys.predict(lh.load(SAVED / "toy"), ["31415", "00200"]).tolist() == [5, 2]
+
+
+def test_version_1_saves_again_whole(tmp_path):
+    old = lh.read_result(SAVED / "result")
+    new = lh.read_result(old.save(tmp_path / "new"))
+    assert json.loads((tmp_path / "new" / "result.json").read_text())["format_version"] == 2
+    assert (new.records, new.settings) == (old.records, old.settings)
+    assert new.explore().html == old.explore().html
+    record = shutil.copytree(SAVED / "result", tmp_path / "old") / "result.json"
+    old.save(record.parent)
+    assert record.read_bytes() == (SAVED / "result" / "result.json").read_bytes()
+
+
+def test_a_page_is_written_unless_it_is_declined(tmp_path):
+    code = f"""
+import sys, lensheads as lh
+lh.read_result({str(SAVED / "result")!r}).save({str(tmp_path)!r}, page=False)
+assert "lensheads.report" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert not (tmp_path / "report.html").exists()
+    assert (lh.read_result(tmp_path).save(tmp_path) / "report.html").exists()
+
+
+MASK = [False, False, True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        MASK,
+        np.array(MASK),
+        list(np.array(MASK)),
+        torch.tensor(MASK),
+        pd.Series(MASK).iloc[::-1],
+        pd.Series(MASK, dtype=object),
+        pd.Series([2, 5]),
+        (2, -1),
+        torch.tensor([2, 5]),
+        slice(2, None, 3),
+    ],
+)
+def test_any_spelling_of_rows(result, rows):
+    taken = result.take(rows)
+    assert taken.trials.id.tolist() == ["=item-2", "=item-5"]
+    assert_close(taken["locos"].per_item, result["locos"].per_item[[2, 5]], 0)
+
+
+@pytest.mark.parametrize("rows", [MASK[:3], [False] * 6, [True, 2], [6], [0.5], "0", True, []])
+def test_bad_rows(result, rows):
+    with pytest.raises(lh.LensheadsError, match=r"mask|no trial|whole number"):
+        result.take(rows)
+
+
+@pytest.mark.parametrize("two", [np.int64(2), torch.tensor(2)])
+def test_scalars(result, two):
+    scores = result["locos"]
+    assert result.take(two).records == result.records[2:3]
+    assert repr(scores.stability(two)) == repr(scores.stability(2))
+    assert repr(scores.settling(two)) == repr(scores.settling(2))
+    assert repr(result.compare(k=two)) == repr(result.compare(k=2))
+    assert scores.by_group(n_groups=two).shape == (4, 2)
+    length = result.records[0].tokens
+    assert json.dumps(result.where(tokens=two * 0 + length).settings["where"])
+
+
+def test_results_pickle(three):
+    tagged = replace(lh.toys.INFERRED, tags={"length": 28, "depth": 0.5})
+    result = lh.score(three, [tagged, lh.toys.COPIED])
+    scores = result["locos"]
+    tables = result.compare(), result.grid(), scores.stability(), scores.settling()
+    for thing in (result, scores, *tables, scores.grid("L0H1"), result.by_fact(0)):
+        again = pickle.loads(pickle.dumps(thing))
+        assert repr(again) == repr(thing)
+        assert again.plot().to_json() == thing.plot().to_json()
+
+
+WALK = "take a walk in Chaoyang Park and have a cup of Espresso in the evening"
+
+
+@pytest.mark.parametrize(
+    ("reply", "answers", "holds"),
+    [
+        ("The timeout in seconds is 30 seconds", ["30"], True),
+        ("It is 300 seconds", ["30"], False),
+        ("Thirty.", ["30", "thirty"], True),
+        ("Walking in Chaoyang Park, and having a cup of espresso in the evening.", [WALK], True),
+        ("Take a walk in the city in the evening.", [WALK], False),
+        ("It opens at 9 on every day of the week", ["opens at 8 on every day of the week"], False),
+        ("New Jersey or York", ["New York"], False),
+    ],
+)
+def test_grading_a_reply(reply, answers, holds):
+    assert holds_answer(reply, answers) == holds
+
+
+@pytest.mark.parametrize("answers", ["supplied", "generated"])
+def test_a_reply_is_graded_apart_from_the_supplied_answer(three, answers):
+    """The toy says "30". Here that is only an alias, and the supplied answer is another word."""
+    item = replace(lh.toys.INFERRED, answer="minute", aliases=["30"])
+    result = lh.score(three, item, answers=answers, own_answers=True)
+    [trial] = result.records
+    assert (trial.output, trial.reply_correct) == ("30", True)
+    assert trial.correct == (answers == "generated")
+    assert "own reply holds the answer on 1 of 1 item" in repr(result)
+    assert ("top prediction, token by token, on 0 of 1" in repr(result)) == (answers == "supplied")
+    assert "right" not in repr(result)
+    if answers == "generated":
+        assert_close(result["locos"].values, [[0.07, 0.90, 0.01]])
+
+
+def test_each_kind_is_kept_in_detail(three):
+    kinds = ["b" if row in (1, 2) else "a" for row in range(12)]
+    result = lh.score(three, [replace(lh.toys.COPIED, tags={"kind": kind}) for kind in kinds])
+    assert [trace.index for trace in result.traces] == [0, 1, 2, 11]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import Any, SupportsFloat
 
 import pandas as pd
 from plotly.graph_objects import Figure
@@ -32,8 +32,9 @@ class Table:
         return f"<p>{escape(self.title)}</p>{table}"
 
 
-def number(value: float) -> str:
+def number(value: SupportsFloat) -> str:
     """Three significant digits, and no exponent for large values."""
+    value = float(value)
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value + 0.0:.3g}"
 
 
