@@ -24,7 +24,9 @@ def trace_bars(sums: pd.DataFrame, views: Mapping[str, str]) -> go.Figure:
     labels = [plain(shorten(" ".join(text.split()), 28)) for text in sentences.text]
 
     titles = ["<br>".join(wrap(title, 17 if len(views) < 4 else 13)) for title in views.values()]
-    figure = make_subplots(1, len(views), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.035)
+    figure = make_subplots(
+        1, len(views), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.035
+    )
     for (head, part), colour in zip(sums.groupby("head", sort=False), cycle(COLOURS)):
         look = {"name": head, "legendgroup": head, "marker_color": colour, "orientation": "h"}
         for column, view in enumerate(views, 1):

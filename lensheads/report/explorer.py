@@ -1,9 +1,10 @@
 """The explorer: what a head reads, what it would write, and what it delivers, side by side."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from jinja2.utils import htmlsafe_json_dumps
 
 from lensheads.aliases import OneHead
 from lensheads.errors import LensheadsError, check_choice
@@ -17,13 +18,6 @@ from lensheads.results.trace import VIEWS, Trace
 
 MOST_BYTES = 9_500_000  # of data, which keeps the whole page under 10 MB
 
-DETECTORS = {
-    "wu": "How often the head looks hardest at the very token being written, inside the fact.",
-    "qrhead": "How much more attention the fact gets from the question than from “N/A”.",
-    "locos": "How much more the head pushes toward the answer from the fact than from elsewhere.",
-    "attention": "How much more attention the fact gets than the rest, at the answer step.",
-    "effect": "How much the answer’s log-odds owe to this head’s reading of the fact.",
-}
 MEANINGS = {
     "question": "Where it looks while it reads the question.",
     "null": "Where it looks with no question: its habit.",
@@ -63,11 +57,11 @@ def explorer(
         "inFolder": in_folder,
         "types": _types(head_types or result.settings.get("head_types") or {}),
         "detectors": {
-            name: {"unit": scores.unit, "about": DETECTORS.get(name, "")}
-            for name, scores in result.items()
+            name: {"unit": scores.unit, "about": scores.about} for name, scores in result.items()
         },
         "views": {name: [VIEWS[name], meaning] for name, meaning in MEANINGS.items()},
         "top": TOP,
+        "supplied": result.settings["answers"] == "supplied",
         "filters": filters,
     }
     room = MOST_BYTES - _size(data) - sum(_size(part.blocks) for part in sections)
@@ -79,6 +73,7 @@ def explorer(
         start |= {"item": str(item), "map": "item"}
 
     settings = {k: v for k, v in result.settings.items() if v or v is False}
+    settings.pop("detector_notes", None)
     return Page.render(
         "explorer.html",
         data=data,
@@ -86,6 +81,7 @@ def explorer(
         summary=repr(result),
         sections=sections,
         unfiltered=unfiltered,
+        conditions=result.conditions,
         settings={name.replace("_", " "): _spelled(value) for name, value in settings.items()},
     )
 
@@ -125,7 +121,9 @@ def _item(alone: Result, whole: Result, trace: Trace) -> dict[str, Any]:
         "question": shorten(trial.question, 2000),
         "answer": trial.answer,
         "correct": trial.correct,
-        "own": trace.own_answer,
+        "reply": trial.output,
+        "replyCorrect": trial.reply_correct,
+        "dropped": trial.dropped,
         "maps": maps(alone, whole),
         "tokens": trace.tokens,
         "rest": "".join(trace.rest),
@@ -137,7 +135,7 @@ def _item(alone: Result, whole: Result, trace: Trace) -> dict[str, Any]:
 
 def _size(content: Any) -> int:
     """At least the bytes that this takes in a page."""
-    return len(json.dumps(content))
+    return len(htmlsafe_json_dumps(content))
 
 
 def _spelled(value: Any) -> str:

@@ -1,20 +1,22 @@
 """A result folder's report, which also shows the knockouts that tested the result's rankings."""
 
-import hashlib
 import json
+from html import unescape
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from lensheads import files, folders
+from lensheads.fingerprints import tensor_digest
 from lensheads.plots.interventions import knockout_curves
 from lensheads.report.explorer import explorer
 from lensheads.report.sections import Section
 from lensheads.results.curves import Curves
 from lensheads.results.result import Result, read_result
+from lensheads.results.store import KIND, PAGE
 
-REPORT, KNOCKOUTS = "report.html", "knockouts.json"
+KNOCKOUTS = "knockouts.json"
 _SHOWN = {
     "ranking": "Ranking",
     "removed": "Heads removed",
@@ -24,33 +26,33 @@ _SHOWN = {
 }
 
 
-def write_report(result: Result, folder: files.PathLike, *, draft: Path | None = None) -> Path:
-    """Write the report of the result in `folder`, there or in a `draft` of that folder."""
-    path, sections = Path(folder).expanduser(), []
-    with files.reading(path / KNOCKOUTS):
-        if knockouts := _knockouts(result, path):
-            sections = [_section(knockouts)]
-    page = explorer(result, sections=sections, in_folder=True)
-    files.write((draft or path) / REPORT, page.html)
-    return path / REPORT
+def write_report(result: Result, folder: files.PathLike) -> Path:
+    """Write the report of a result that is saved in `folder`."""
+    with folders.output(folder, KIND) as out, out.adding() as draft:
+        with files.reading(out.path / KNOCKOUTS):
+            knockouts = _knockouts(result, out.path)
+            sections = [_section(knockouts)] if knockouts else []
+        files.write(draft / PAGE, explorer(result, sections=sections, in_folder=True).html)
+    return out.path / PAGE
 
 
 def add_knockout(folder: files.PathLike, curves: Curves) -> Path:
     """Keep the curves with a saved result, and rebuild its report. They replace earlier curves of
     the same setting and rankings.
     """
-    title = str(curves.plot().layout.title.text).replace("<br>", " ")
+    title, rankings = str(curves.plot().layout.title.text), list(curves.heads)
+    title = unescape(title.replace("<br>", " "))
     rows = json.loads(curves.to_frame().to_json(orient="records"))
-    entry = {"title": title, "rankings": list(curves.heads), "notes": curves.notes, "rows": rows}
-    with folders.output(folder, "result") as out, out.adding() as draft:
+    entry = {"title": title, "rankings": rankings, "notes": curves.notes, "rows": rows}
+    with folders.output(folder, KIND) as out:
         result = read_result(folder)
         with files.reading(out.path / KNOCKOUTS):
             earlier = _knockouts(result, out.path)
-            kept = [k for k in earlier if (k["title"], k["rankings"]) != (title, entry["rankings"])]
-        record = {"format_version": 1, "scores": _digest(result), "knockouts": [*kept, entry]}
-        files.write_json(draft / KNOCKOUTS, record)
-        write_report(result, draft)
-    return out.path / REPORT
+            kept = [k for k in earlier if (k["title"], k["rankings"]) != (title, rankings)]
+        record = {"format_version": 1, "scores": tensor_digest(result.terms)}
+        with out.adding() as draft:
+            files.write_json(draft / KNOCKOUTS, record | {"knockouts": [*kept, entry]})
+        return write_report(result, folder)
 
 
 def _knockouts(result: Result, folder: Path) -> list[dict[str, Any]]:
@@ -58,11 +60,7 @@ def _knockouts(result: Result, folder: Path) -> list[dict[str, Any]]:
     if not (folder / KNOCKOUTS).exists():
         return []
     record = files.read_json(folder / KNOCKOUTS)
-    return record["knockouts"] if record["scores"] == _digest(result) else []
-
-
-def _digest(result: Result) -> str:
-    return hashlib.sha256(result.terms.contiguous().numpy().tobytes()).hexdigest()[:16]
+    return record["knockouts"] if record["scores"] == tensor_digest(result.terms) else []
 
 
 def _section(knockouts: list[dict[str, Any]]) -> Section:

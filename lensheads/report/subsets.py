@@ -51,6 +51,7 @@ def _summary(part: Result, whole: Result) -> dict[str, Any]:
         "count": len(part.records),
         "dropped": part.dropped,
         "accuracy": part.accuracy,
+        "grading": part.grading,
         "traced": [trace.index for trace in whole.traces if trace.index in indices],
         "maps": maps(part, whole),
         "leaders": {n: _leaders(s) for n, s in part.items() if len(s.per_item) > 1 and s.top(1)},

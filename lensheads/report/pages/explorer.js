@@ -53,8 +53,7 @@ function draw(view) {
 function describe(filter) {
   const which = filter === everything ? "" : ` with ${filter.label}`;
   const dropped = Object.entries(filter.dropped).map(([why, count]) => ` ${count} dropped, because ${why}.`);
-  const right = filter.accuracy === null ? "" : ` The model itself gets ${percent(filter.accuracy)} right.`;
-  return `${counted(filter.count, "item")}${which}.${right}${dropped.join("")}`;
+  return `${counted(filter.count, "item")}${which}.${dropped.join("")}${filter.grading.map((line) => ` ${line}.`).join("")}`;
 }
 
 /** The head's score and rank on the item whose words are shown, and beside them, the map's mean. */
@@ -84,8 +83,9 @@ function showItem(item, head) {
     Item: item.id.length > 30 ? item.id : null, // the menu may cut a long one short
     Question: item.question,
     Answer: item.answer,
-    "Its top choice?": item.correct === null ? null : item.correct ? "yes" : "no",
-    "The model says": item.own,
+    "Own reply": item.reply,
+    Graded: grades(item),
+    Dropped: item.dropped && `because ${item.dropped}`,
   };
   byId("asked").replaceChildren(...Object.entries(facts).filter(([, text]) => text !== null).map(([label, text]) =>
     make("tr", {}, make("th", {}, label), make("td", {}, make("bdi", { dir: direction(text) }, text)))));
@@ -98,6 +98,13 @@ function showItem(item, head) {
   byId("missing").replaceChildren(...(held ? [] : howToTrace(item, head)));
 }
 
+function grades({ correct, replyCorrect }) {
+  const said = [];
+  if (correct !== null && data.supplied) said.push(`The answer is ${correct ? "" : "not "}the model’s top prediction.`);
+  if (replyCorrect !== null) said.push(`Its own reply ${replyCorrect ? "holds" : "lacks"} the answer.`);
+  return said.join(" ") || null;
+}
+
 function howToTrace(item, head) {
   const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
   const here = decodeURIComponent(location.pathname).replace(/\/[^/]*$/, "").replace(/^\/(?=\w:)/, "");
@@ -107,7 +114,7 @@ function howToTrace(item, head) {
     ? `${head} has no token detail here. To stay small, the page holds it for ${counted(item.heads.length, "head")} on this item.`
     : "None of these items has token detail.";
   return [
-    make("p", {}, `${why} This command adds it to a saved result:`),
+    make("p", {}, `${why} This command adds it to a saved result (for a local model, give its path):`),
     make("p", {}, make("code", { id: "command" }, words.map(quoted).join(" "))),
     make("p", { class: "note" }, "In Python: ", make("code", {}, `lh.trace(model, item, "${head}").plot()`)),
   ];

@@ -1,4 +1,6 @@
 /* The explorer's sections about many items. Each follows the filter, and hides if it is empty. */
+const GRADED = data.supplied ? "Answer is top prediction" : "Own reply holds answer";
+
 function showSummaries(view, filter) {
   byId("compared").hidden = data.filters.length < 2 && !byId("compared").querySelector(".note");
   byId("intervals").hidden = !Object.keys(data.filters[0].leaders).length;
@@ -31,7 +33,7 @@ function showCompared(filter) {
     "td",
     [link(other.label, () => go({ filter: other.key })), `${other.count}`, percent(other.accuracy), ...names.map((name) => leadersOf(other.maps[name]))],
     { class: other === filter ? "current" : "" }));
-  byId("compared").querySelector("table").replaceChildren(...tableParts(["Items", "Count", "Right", ...names.map((name) => `Top by ${name}`)], rows));
+  byId("compared").querySelector("table").replaceChildren(...tableParts(["Items", "Count", GRADED, ...names.map((name) => `Top by ${name}`)], rows));
 }
 
 function showIntervals(view, filter) {
@@ -71,10 +73,10 @@ function showGrids({ detector, head }, { grid, label }) {
     const rows = grid.depths.map((depth, d) =>
       make("tr", {}, make("th", {}, depth <= 1 ? percent(depth) : `${depth}`), grid.lengths.map((_, l) => cell(values[d * grid.lengths.length + l]))));
     const table = make("table", { class: "matrix" }, tableParts(["", ...grid.lengths.map((n) => n.toLocaleString("en"))], rows));
-    return make("section", {}, make("h3", {}, `${title}, ${label}`), table, make("p", { class: "note" }, unit ? `Mean score, in ${unit}.` : "Share of answers that are right."));
+    return make("section", {}, make("h3", {}, `${title}, ${label}`), table, make("p", { class: "note" }, unit ? `Mean score, in ${unit}.` : "Share of the items in each cell."));
   }
   const held = grid.heads[detector] ?? {}, shown = head in held ? head : Object.keys(held)[0];
-  const panels = [panel("Accuracy", grid.accuracy)];
+  const panels = [panel(GRADED, grid.accuracy)];
   if (shown) panels.push(panel(`${detector} score of ${shown}`, held[shown], data.detectors[detector].unit));
   if (shown && shown !== head) panels[1].append(make("p", { class: "note" }, `This is the leader. ${head} is not in the top ${data.top}, and has no grid.`));
   byId("grids").querySelector(".row").replaceChildren(...panels);
