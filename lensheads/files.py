@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
@@ -39,19 +39,12 @@ def reading(path: PathLike) -> Iterator[None]:
         raise FileError(f"{path} is damaged or of another format: {error}") from error
 
 
-@contextmanager
-def open_text(path: PathLike) -> Iterator[TextIO]:
+def read_text(path: PathLike) -> str:
     with reading(path):
         file = Path(path).expanduser()
         if (size := file.stat().st_size) > MAX_BYTES:
             raise FileError(f"{path} has {size:,} bytes; the limit is {MAX_BYTES:,}.")
-        with file.open(encoding="utf-8-sig") as text:
-            yield text
-
-
-def read_text(path: PathLike) -> str:
-    with open_text(path) as file:
-        text = file.read()
+        text = file.read_text(encoding="utf-8-sig")
         if "\0" in text[:4096]:  # UTF-16 with no byte-order mark passes for UTF-8
             raise UnicodeError
         return text

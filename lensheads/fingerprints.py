@@ -14,7 +14,7 @@ import sys
 from collections import deque
 from collections.abc import Mapping, Set
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from numbers import Number
 from types import CellType, CodeType, ModuleType
 from typing import Any
@@ -88,6 +88,8 @@ def _parts(value: Any) -> list[Any]:
         return [value.__func__]
     if isinstance(value, property):
         return [value.fget]
+    if isinstance(value, cached_property):
+        return [value.func]
     if inspect.isclass(value) and _is_users(value.__module__):
         return [value.__name__, value.__bases__, _members(value)]
     if inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value):
@@ -110,10 +112,19 @@ def _of_object(value: Any) -> list[Any]:
         return [layers, list(value.parameters()), list(value.buffers())]
     if isinstance(value, list | tuple | deque | Mapping):
         members = list(value.items() if isinstance(value, Mapping) else value)
-        return [*members, type(value), getattr(value, "__dict__", None)]
+        return [*members, type(value), _state(value)]
     if hasattr(value, "__dict__") or type(value) is object:
-        return [type(value), getattr(value, "__dict__", None)]
+        return [type(value), _state(value)]
     raise Opaque(f"a {type(value).__name__}")
+
+
+def _state(value: Any) -> dict[str, Any]:
+    """An object's attributes, less those that it works out from the others when first asked."""
+    return {
+        name: attribute
+        for name, attribute in getattr(value, "__dict__", {}).items()
+        if not isinstance(getattr(type(value), name, None), cached_property)
+    }
 
 
 def _of_code(code: CodeType) -> list[Any]:
@@ -152,11 +163,12 @@ def _looked_up(value: Any, names: Mapping[str, bool]) -> Any:
 def _names(code: CodeType) -> dict[str, bool]:
     """Each name in the code, and whether it is read as a global."""
     names = dict.fromkeys(code.co_names, False)
-    names |= {s.argval: True for s in dis.get_instructions(code) if s.opname == "LOAD_GLOBAL"}
-    for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
-        names |= {
-            name: is_global or names.get(name, False) for name, is_global in _names(inner).items()
-        }
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            names[step.argval] = True
+        elif isinstance(step.argval, CodeType):
+            for name, is_global in _names(step.argval).items():
+                names[name] = names.get(name, False) or is_global
     return names
 
 
@@ -165,12 +177,8 @@ def _members(kind: type) -> dict[str, Any]:
     return {
         name: member
         for name, member in vars(kind).items()
-        if name == "__call__"
-        or not (
-            name.startswith(("__", "_abc_"))
-            or (inspect.isdatadescriptor(member)
-            and not isinstance(member, property))
-        )
+        if inspect.isfunction(member) or not name.startswith(("__", "_abc_", "_field"))
+        if name != "__repr__" and type(member).__name__ != "_tuplegetter"
     }
 
 

@@ -45,7 +45,10 @@ def sweep(
     needles: Annotated[Path | None, Option(help="Your needles, Wu's, or a NoLiMa set.")] = None,
     haystack: Annotated[Path | None, Option(help="A text file, or a folder of them.")] = None,
     lengths: Annotated[str, Option(help="Prompt lengths in tokens.")] = "256,512",
-    depths: Annotated[str, Option(help="How many, or fractions such as 0.0,0.5.")] = "4",
+    depths: Annotated[
+        str | None, Option(help="How many (by default 4), or fractions such as 0.0,0.5.")
+    ] = None,
+    per_haystack: Annotated[int, Option(help="Needles that share one context; faster.")] = 1,
     kind: Annotated[str, Option(help="Built-in needles: literal, inferred or both.")] = "both",
     count: Annotated[int, Option(help="How many built-in needles.")] = 20,
     seed: Annotated[int, Option(help="Draws the needles and the filler.")] = 0,
@@ -60,7 +63,7 @@ def sweep(
     device_map: c.DeviceMap = None,
 ) -> None:
     """Find a model's retrieval heads, with needles at many lengths and depths. It resumes too."""
-    from lensheads.sweeps.grid import checked_depths, checked_lengths
+    from lensheads.sweeps.grid import checked_depths, checked_lengths, checked_per_haystack
 
     if needles:
         hidden = lh.read_needles(needles, seed=seed)
@@ -68,15 +71,17 @@ def sweep(
         hidden = lh.builtin_needles(kind, count=count, seed=seed)
     text = lh.read_haystack(haystack) if haystack else None
     sizes = checked_lengths(c.listed(lengths, "--lengths", int))
+    depths = str(max(4, per_haystack)) if depths is None else depths
     places = checked_depths(
         int(depths) if depths.isdecimal() else c.listed(depths, "--depths", float)
     )
+    layout: dict[str, Any] = {"lengths": sizes, "depths": places}
+    layout["per_haystack"] = checked_per_haystack(per_haystack, places)
     run = _Run(out, overwrite, detectors, protocol, answers, template, final_norm)
     shared: dict[str, Any] = {"seed": seed, "template": run.options["template"]}
     with run.held():
         loaded = run.load(model, device, dtype, device_map)
-        grid = lh.needle_grid(loaded, hidden, text, lengths=sizes, depths=places, **shared)
-        result = run.score(loaded, grid)
+        result = run.score(loaded, lh.needle_grid(loaded, hidden, text, **layout, **shared))
         if not run.leads:
             return
         if not needles and not (out.expanduser() / _HELD_OUT).exists():
