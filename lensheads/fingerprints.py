@@ -118,13 +118,13 @@ def _of_object(value: Any) -> list[Any]:
     raise Opaque(f"a {type(value).__name__}")
 
 
-def _state(value: Any) -> dict[str, Any]:
+def _state(value: Any) -> dict[str, Any] | None:
     """An object's attributes, less those that it works out from the others when first asked."""
     return {
         name: attribute
         for name, attribute in getattr(value, "__dict__", {}).items()
         if not isinstance(getattr(type(value), name, None), cached_property)
-    }
+    } or None
 
 
 def _of_code(code: CodeType) -> list[Any]:

@@ -159,10 +159,10 @@ class _Run:
 
 def _report(result: Any, out: Path) -> None:
     """Write the folder's page, and print the result."""
+    from lensheads.report.folder import write_report
     from lensheads.results.trial import OUT_OF_MEMORY
 
-    with c.adding_to_result(out) as draft:
-        result.explore().save(draft / "report.html")
+    write_report(result, out)
     trials = result.trials
     kinds = trials["kind"].dropna().unique() if "kind" in trials else []
     parts = {f"{kind} needles": result.where(kind=kind) for kind in kinds if len(kinds) > 1}
