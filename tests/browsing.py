@@ -8,6 +8,7 @@ PYTEST_DONT_REWRITE, since the helpers are imported before that line is read.
 import pytest
 
 DESKTOP, NOTEBOOK, PHONE = (1280, 800), (850, 800), (390, 800)
+CELL = (676, 800)  # what JupyterLab leaves of NOTEBOOK for an output, with our own margins
 MARKUP = "<img src=x onerror=alert(1)></script><b>{{ 7 }}</b>"
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import families
 import pytest
 import torch
-from browsing import MARKUP, NOTEBOOK, PHONE, back, fits, near, shown, titled
+from browsing import CELL, MARKUP, NOTEBOOK, PHONE, back, fits, near, shown, titled
 from samples import ITEM, items
 
 import lensheads as lh
@@ -150,7 +150,7 @@ def test_a_characters_bytes_and_long_ids(visit, llama):
 
 
 def test_a_notebook_shows_the_map_and_the_table_together(visit, llama):
-    frame = visit(lh.score(llama, ITEM).explore(), size=NOTEBOOK, framed=True)
+    frame = visit(lh.score(llama, ITEM).explore(), size=CELL, framed=True)
     heads, fact = (frame.locator(name).first.bounding_box() for name in (".map", "tr.fact"))
     assert heads["x"] + heads["width"] < fact["x"]
     assert max(box["y"] + box["height"] for box in (heads, fact)) < 780

@@ -1,5 +1,8 @@
 """What all pages share, on a small page whose numbers are known."""
 
+import re
+import zlib
+
 import pandas as pd
 import plotly.graph_objects as go
 import pytest
@@ -112,11 +115,8 @@ def test_on_a_phone_a_choice_brings_its_detail_into_view(visit):
 
 def test_a_printed_page_keeps_its_colours(visit):
     tab = visit(small_page())
-    tab.emulate_media(media="print")
-    for selector in (".map td", ".tokens span", ".scale i"):
-        assert (
-            tab.eval_on_selector(selector, "e => getComputedStyle(e).printColorAdjust") == "exact"
-        )
+    streams = re.findall(rb"stream\n(x.*?)\nendstream", tab.pdf(print_background=False), re.S)
+    assert any(b".1294 .4 .6745 rg" in zlib.decompress(stream) for stream in streams)  # the blue
 
 
 def test_a_notebook_that_drops_the_frame_shows_the_summary(visit):

@@ -10,6 +10,7 @@ from browsing import near, shown
 from samples import ITEM
 
 import lensheads as lh
+from lensheads.plots.heads import heatmaps
 from lensheads.report.circuits import circuits_page
 
 pytest_plugins = ["browsing"]
@@ -40,6 +41,17 @@ def test_heatmaps_hold_the_scores_on_a_centred_scale(loaded):
     drawn = torch.frombuffer(bytearray(base64.b64decode(cells["z"]["bdata"])), dtype=torch.float32)
     torch.testing.assert_close(drawn.view(4, 4), scores.values, equal_nan=True)
     assert cells["zmin"] == -cells["zmax"]
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (30, 9), (32, 32), (80, 64)])
+def test_heatmaps_fit_a_notebook(shape):
+    panels = [lh.HeadScores(name, torch.ones(1, *shape), model="tiny") for name in "abcde"]
+    figure = heatmaps(panels)
+    assert figure.layout.title.text.endswith("of tiny")
+    start, end = figure.layout.xaxis.domain
+    margins = figure.layout.margin.l + figure.layout.margin.r
+    assert figure.layout.width <= 800
+    assert (end - start) * (figure.layout.width - margins) / shape[1] > 6  # pixels for a head
 
 
 def test_labels_stay_text(llama):

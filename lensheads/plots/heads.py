@@ -27,7 +27,7 @@ from lensheads.plots.style import (
 def heatmaps(panels: Sequence[Any], title: str | None = None) -> go.Figure:
     """One layer-by-head map for each HeadScores, with a scale of its own."""
     layers, heads = panels[0].shape
-    title = title or f"Score of each head{f' of {panels[0].model}' if panels[0].model else ''}"
+    title = title or _of_model("Score of each head", panels[0])
     panel_width = int(np.clip(heads * 14, 130, 480))
     panel_height = int(np.clip(layers * 18, 90, 520))
     most = 3 if heads <= 16 else 2 if heads <= 48 else 1
@@ -77,7 +77,8 @@ def scatter(across: Any, up: Any) -> go.Figure:
         )
     figure.update_xaxes(title=plain(f"{across.name} ({across.unit})"), zeroline=True)
     figure.update_yaxes(title=plain(f"{up.name} ({up.unit})"), zeroline=True)
-    return finish(figure, f"{up.name} against {across.name}, head by head", 640, 520)
+    title = _of_model(f"{up.name} against {across.name}, for each head", up)
+    return finish(figure, title, 640, 520)
 
 
 def agreement(frame: pd.DataFrame, k: int) -> go.Figure:
@@ -102,7 +103,7 @@ def intervals(frame: pd.DataFrame, scores: Any) -> go.Figure:
     figure = go.Figure(dots)
     figure.update_xaxes(title=plain(scores.unit), rangemode="tozero")
     figure.update_yaxes(title="head (how often it stays in the top)", autorange="reversed")
-    title = f"{scores.name}: leading heads, with 95% intervals"
+    title = _of_model(f"{scores.name}: 95% intervals for the leading heads", scores)
     return finish(figure, title, 600, max(380, 150 + 24 * len(frame)))
 
 
@@ -130,3 +131,7 @@ def grid(frame: pd.DataFrame, title: str, unit: str) -> go.Figure:
     figure.update_yaxes(cell_axis("depth of the needle", len(depths), depths, downward=True))
     size = 360 + 50 * len(lengths), min(800, 220 + 26 * len(depths))
     return finish(figure, title, *size, plot_bgcolor=ABSENT)
+
+
+def _of_model(title: str, scores: Any) -> str:
+    return f"{title} of {scores.model}" if scores.model else title

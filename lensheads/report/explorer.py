@@ -81,6 +81,7 @@ def explorer(
         summary=repr(result),
         sections=sections,
         unfiltered=unfiltered,
+        where=", ".join(f"{tag} = {value}" for tag, value in settings.get("where", {}).items()),
         conditions=result.conditions,
         settings={name.replace("_", " "): _spelled(value) for name, value in settings.items()},
     )

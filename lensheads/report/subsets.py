@@ -32,7 +32,7 @@ def subsets(result: Result) -> tuple[list[dict[str, Any]], list[str]]:
             left_out.append(tag)
             continue
         for value in sorted(rows_of, key=_numbers_first):
-            names = {"key": f"{tag}:{value}", "label": f"{tag} {value}", "tag": tag}
+            names = {"key": f"{tag}:{value}", "label": f"{tag} = {value}", "tag": tag}
             summaries.append(_summary(result.take(rows_of[value]), result) | names)
     return summaries, left_out
 

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from plotly.graph_objects import Figure
 from torch import Tensor
 
+from lensheads.aliases import OneHead
 from lensheads.errors import LensheadsError, check_choice
 from lensheads.inputs.text import sentence_spans
 from lensheads.plots.traces import trace_bars
@@ -86,7 +87,7 @@ class Trace:
             sums["write"] = sums["push"] / sums["answer"]
         return sums.rename(columns={"token": "text"}).reset_index()
 
-    def plot(self, head: Any = None) -> Figure:
+    def plot(self, head: OneHead | None = None) -> Figure:
         """Each view by sentence, for every head or for one."""
         shown = self if head is None else self.only([as_head(head)])
         if not shown.heads:

@@ -67,8 +67,9 @@ function showRanks(view, filter, item) {
     const values = maps[name]?.values ?? [], value = values[headIndex(view.head)];
     const place = ranking(values).find((place) => place.name === view.head);
     const rank = place ? `${rankLabel(place)} of ${values.filter((v) => !Number.isNaN(v)).length}` : "–";
+    const hint = place ? "" : "Only heads above zero are ranked.";
     const over = kind === "mean" && !even ? make("span", { class: "note" }, ` (${counted(maps[name]?.count ?? 0, "item")})`) : [];
-    return [make("td", { class: `${kind} score` }, number(value), over), make("td", { class: `${kind} rank` }, rank)];
+    return [make("td", { class: `${kind} score` }, number(value), over), make("td", { class: `${kind} rank`, title: hint }, rank)];
   }
   byId("ranks").replaceChildren(
     make("thead", {},

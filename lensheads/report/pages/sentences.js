@@ -1,6 +1,6 @@
 /* The explorer's table of words: a row for each sentence, and a column for each view of a head. */
 const SHORT = 400; // characters; a context this short is shown whole
-const OPEN = 4; // in a longer one, the fact and this many of the most attended sentences start open
+const OPEN = 3; // in a longer one, the fact and up to this many of the most attended sentences start open
 
 for (const item of data.items) {
   item.run = tokenRun(item.tokens);
@@ -29,9 +29,9 @@ function columnsOf(item, head) {
 function sentenceTable(item, head) {
   const byKey = columnsOf(item, head), columns = Object.values(byKey);
   const weights = item.rows.map((positions) => byKey.question.total(positions) + (byKey.answer?.total(positions) ?? 0));
-  const byWeight = range(item.rows.length).sort((a, b) => weights[b] - weights[a]);
+  const byWeight = range(item.rows.length).filter((s) => item.rows[s][0] >= item.start).sort((a, b) => weights[b] - weights[a]);
   const isShort = item.tokens.slice(item.start).join("").length <= SHORT;
-  const leading = new Set(isShort ? byWeight : byWeight.filter((s) => item.rows[s][0] >= item.start).slice(0, OPEN));
+  const leading = new Set(isShort ? byWeight : byWeight.slice(0, OPEN).filter((s) => weights[s] > weights[byWeight[0]] / 4));
   const inFact = (position) => item.fact.has(position), holdsFact = (s) => item.rows[s].some(inFact);
 
   const cell = ({ key, total }, positions, words = []) =>
