@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import yaml
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from samples import assert_close, items
@@ -159,6 +158,8 @@ def test_qrhead_questions(tmp_path):
 @given(arrays(np.float32, (3, 11, 4), elements=st.floats(-4, 4, width=32)))
 def test_scores_round_trip(values):
     scores = lh.HeadScores("s", torch.from_numpy(values), n_groups=2)
+    best = scores.values.view(11, 2, 2).amax(-1)
+    assume(best.min() < best.max() > 0)
     with tempfile.TemporaryDirectory() as folder:
         back = {
             kind: lh.read_scores(lh.write_scores(scores, Path(folder) / kind, format=kind))
@@ -167,7 +168,6 @@ def test_scores_round_trip(values):
     assert torch.equal(back["locos"].per_item, scores.per_item)
     assert torch.equal(back["qrhead"].values, scores.values)
     assert back["wu"].top(44) == scores.top(44)
-    best = scores.values.view(11, 2, 2).amax(-1)
     assert_close(
         back["duoattention"].values, ((best - best.min()) / (best.max() - best.min())).nan_to_num()
     )
@@ -178,7 +178,7 @@ def test_exports_suit_their_readers(loaded, tmp_path):
     scores = lh.score(model, items(3))["locos"]
 
     def text(kind, name):
-        return lh.write_scores(scores, tmp_path / name, format=kind, k=2).read_text()
+        return lh.write_scores(scores, tmp_path / name, format=kind).read_text()
 
     [line] = text("wu", "wu.json").splitlines()
     assert list(json.loads(line)) == [f"{layer}-{head}" for layer in range(4) for head in range(4)]
@@ -186,9 +186,8 @@ def test_exports_suit_their_readers(loaded, tmp_path):
     locos = json.loads(text("locos", "locos.json"))
     assert locos["trial_ids"] == ["item-0", "item-1", "item-2"]
     assert (locos["scores"]["0-0"], len(locos["scores"]["1-0"])) == ([], 3)
-    config = yaml.safe_load(text("qrhead", "heads.yaml"))
-    assert config["attn_head_set"] == ",".join(f"{a}-{b}" for a, b in scores.top(2))
-    assert lh.Retriever(model, lh.read_scores(tmp_path / "heads.yaml")).heads == scores.top(2)
+    text("qrhead", "heads.json")
+    assert lh.Retriever(model, lh.read_scores(tmp_path / "heads.json"), k=2).heads == scores.top(2)
     text("duoattention", "duo.tsv")
     table = np.loadtxt(tmp_path / "duo.tsv", delimiter="\t")
     assert (table.shape, table.min(), table.max()) == ((4, 2), 0, 1)
@@ -211,7 +210,7 @@ def test_all_heads_need_a_model(llama, tmp_path):
         '{"0-0": ["x"]}',
         "{}",
         '{"9999-0": [1]}',
-        "0,5\t0,3",
+        "0,5\t0.3",
         "0\t1\n1",
         "",
     ],

@@ -1,7 +1,7 @@
 """Head scores in the formats of Wu's code, LOCOS, QRHead and DuoAttention."""
 
 import json
-import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +10,25 @@ import torch
 import yaml
 
 from lensheads import files
+from lensheads.aliases import Count, Model
 from lensheads.errors import LensheadsError, check_choice, check_count
-from lensheads.formats.records import cells_of, located, numbers_of
-from lensheads.results.head import Head, as_head
+from lensheads.formats.duoattention import GATES_FILE, read_gates, write_gates
+from lensheads.formats.matrix import MAX_NUMBERS
+from lensheads.formats.qrhead import retriever_config
+from lensheads.formats.records import located
+from lensheads.results.head import as_head
 from lensheads.results.result import read_result
 from lensheads.results.scores import HeadScores
 
 FORMATS = ("wu", "locos", "qrhead", "duoattention")
 MAX_SIDE = 1024  # layers, and heads in a layer
-MAX_NUMBERS = 500_000_000
+MAX_YAML = 1_000_000  # characters
 
 _YAML = (".yaml", ".yml")
 
 
 def read_scores(
-    path: files.PathLike, *, detector: str | None = None, model: Any = None
+    path: files.PathLike, *, detector: str | None = None, model: Model = None
 ) -> HeadScores:
     """Read another tool's head scores, or one `detector` of a result folder.
 
@@ -34,6 +38,8 @@ def read_scores(
     shape = None if model is None else (model.cfg.n_layers, model.cfg.n_heads)
     if file.name == "scores.csv" and file.with_name("result.json").exists():
         file = file.parent  # the table only repeats the folder's result
+    if (file / GATES_FILE).is_file() and not (file / "result.json").exists():
+        file /= GATES_FILE
     if file.is_dir():
         result = read_result(file)
         if detector is None and len(result) > 1:
@@ -47,54 +53,75 @@ def read_scores(
             elif text.lstrip().startswith(("{", "[")):
                 scores = _from_json(file.stem, json.loads(text))
             else:
-                scores = _from_table(file.stem, text)
+                scores = read_gates(file, MAX_SIDE)
             if scores.values.isinf().any() or scores.values.isnan().all():
                 raise LensheadsError("It holds no scores, or infinite ones.")
-    return scores if shape is None else scores.fitted(shape)
+    return scores if shape is None else replace(scores.fitted(shape), partial=False)
 
 
 def write_scores(
-    scores: HeadScores, path: files.PathLike, *, format: str, k: int = 16, overwrite: bool = False
+    scores: HeadScores,
+    path: files.PathLike,
+    *,
+    format: str,
+    k: Count = 16,
+    model_name: str | None = None,
+    base_class: str | None = None,
+    overwrite: bool = False,
 ) -> Path:
-    """Write scores for another tool. docs/files.md says what each format keeps.
+    """Write scores for another tool, or say why it could not use them. See docs/files.md.
 
     "qrhead" is the ranked list, or for a path that ends in .yaml, a retriever's top `k` heads.
+    That names a model to load (`model_name`) and which of QRHead's five it is built on
+    (`base_class`); by default both follow from the scores' model. "duoattention" is a folder, or
+    for a path that ends in .tsv, the table alone.
     """
     check_choice("format", format, FORMATS)
     if not isinstance(scores, HeadScores):
         raise LensheadsError("Give one detector's scores, such as result['wu'].")
     if scores.grouped and format != "duoattention":
         raise LensheadsError(f"The {format} format lists query heads, and these are groups.")
+    if format in ("wu", "duoattention") and scores.partial and scores.values.isnan().any():
+        raise LensheadsError(
+            f"The {format} format needs every head, and {scores.name} lists only some. "
+            "lh.read_scores(path, model=model) adds the others."
+        )
     if Path(path).suffix.lower() in _YAML:
         if format != "qrhead":
             raise LensheadsError(f"The {format} format is not YAML. Give the file another ending.")
-        text = _to_yaml(scores, check_count("k", k, 1))
+        text = retriever_config(scores, check_count("k", k, 1), model_name, base_class)
     elif format == "duoattention":
-        text = _to_table(scores)
+        return write_gates(scores, Path(path).expanduser(), overwrite)
     else:
-        text = json.dumps({"wu": _to_wu, "locos": _to_locos, "qrhead": _to_ranking}[format](scores))
-    return files.write_new(path, text.rstrip("\n") + "\n", overwrite)
+        convert = {"wu": _to_wu, "locos": _to_locos, "qrhead": _to_ranking}[format]
+        text = json.dumps(convert(scores)) + "\n"
+    return files.write_new(path, text, overwrite)
 
 
 def _from_json(name: str, content: Any) -> HeadScores:
     if isinstance(content, list):  # QRHead's ranking, which may be cut short
         return _from_lists(name, {key: [score] for key, score in content}, partial=True)
-    return _from_lists(name, content.get("scores", content), partial=False)
+    model = (content.get("meta") or {}).get("model")
+    return _from_lists(name, content.get("scores", content), model=model and str(model))
 
 
 def _from_yaml(name: str, text: str, shape: tuple[int, int] | None) -> HeadScores:
     """A list with no scores: the first of n heads gets n, and the last gets 1."""
+    if len(text) > MAX_YAML:
+        raise LensheadsError(f"The limit for a YAML file is {MAX_YAML:,} characters.")
     try:
-        listed = dict(yaml.safe_load(text) or {})["attn_head_set"]
+        config = dict(yaml.safe_load(text) or {})
     except yaml.YAMLError as error:
         raise LensheadsError(f"Not valid YAML: {' '.join(str(error).split())}") from None
+    listed, model = config["attn_head_set"], config.get("model_name_or_path")
+    about: dict[str, Any] = {"listed": True, "model": model and str(model)}
     if listed == "full_heads":
         if shape is None:
             raise LensheadsError("'full_heads' means all heads of a model. Pass that as model=.")
-        return HeadScores(name, torch.ones(1, *shape), unit="listed", listed=True)
+        return HeadScores(name, torch.ones(1, *shape), unit="listed", **about)
     keys = listed.split(",") if isinstance(listed, str) else listed
     places = {key: [len(keys) - place] for place, key in enumerate(keys)}
-    return _from_lists(name, places, partial=True, unit="places from the end", listed=True)
+    return _from_lists(name, places, partial=True, unit="places from the end", **about)
 
 
 def _from_lists(name: str, lists: dict[str, Any], **about: Any) -> HeadScores:
@@ -113,13 +140,6 @@ def _from_lists(name: str, lists: dict[str, Any], **about: Any) -> HeadScores:
     return HeadScores(name, torch.from_numpy(per_item), **about)
 
 
-def _from_table(name: str, text: str) -> HeadScores:
-    rows = numbers_of(cells_of(text))
-    if not rows or not all(0 <= value < 2 for row in rows for value in row):
-        raise LensheadsError("Expected DuoAttention's table: layers by groups, from 0 to 1.")
-    return HeadScores(name, torch.tensor([rows]), n_groups=len(rows[0]), grouped=True)
-
-
 def _keys(scores: HeadScores) -> list[str]:
     return [f"{layer}-{head}" for layer, head in np.ndindex(scores.shape)]
 
@@ -128,13 +148,23 @@ def _to_wu(scores: HeadScores) -> dict[str, list[float]]:
     """Its readers need every head, and no score below zero. Clipping each trial would reorder the
     heads, so a signed detector gives one number: its mean, or zero.
     """
+    if not scores.top(1):
+        raise LensheadsError(
+            f"No head of {scores.name} is above zero, and HeadKV divides by the scores' sum. "
+            "Export another detector."
+        )
     per_item = scores.per_item
-    if (per_item < 0).any() or (per_item.isnan() != scores.values.isnan()).any():
+    if (per_item < 0).any() or _is_ragged(scores):
         per_item = scores.values.clamp(min=0)[None]
     return dict(zip(_keys(scores), per_item.nan_to_num().flatten(1).T.tolist(), strict=True))
 
 
 def _to_locos(scores: HeadScores) -> dict[str, Any]:
+    if _is_ragged(scores):
+        raise LensheadsError(
+            f"Some heads of {scores.name} lack some trials, so their lists would not line up with "
+            "the locos format's trial_ids. Use the format 'wu' or 'qrhead'."
+        )
     keys, columns = _keys(scores), scores.per_item.flatten(1).T
     lists = {key: c[c.isfinite()].tolist() for key, c in zip(keys, columns, strict=True)}
     ends = scores.interval()[:2] if len(scores.per_item) > 1 else (scores.values, scores.values)
@@ -147,29 +177,10 @@ def _to_locos(scores: HeadScores) -> dict[str, Any]:
     }
 
 
+def _is_ragged(scores: HeadScores) -> bool:
+    return bool((scores.per_item.isnan() != scores.values.isnan()).any())
+
+
 def _to_ranking(scores: HeadScores) -> list[tuple[str, float]]:
     pairs = zip(_keys(scores), scores.values.flatten().tolist(), strict=True)
     return sorted((pair for pair in pairs if not np.isnan(pair[1])), key=lambda pair: -pair[1])
-
-
-def _to_yaml(scores: HeadScores, k: int) -> str:
-    top: list[Head] = scores.top(k)
-    if not top:
-        raise LensheadsError(f"No head of {scores.name} is above zero, so there is none to list.")
-    model = scores.model or scores.name
-    return yaml.safe_dump(
-        {
-            "attn_head_set": ",".join(f"{layer}-{head}" for layer, head in top),
-            "model_base_class": re.sub(r".*/", "", model),
-            "model_name_or_path": model,
-        }
-    )
-
-
-def _to_table(scores: HeadScores) -> str:
-    """Each group's best query head, rescaled so that the lowest group is 0 and the highest 1."""
-    values = scores.by_group("max").values
-    if not scores.grouped:
-        low, high = values[values.isfinite()].aminmax()
-        values = (values - low) / (high - low)
-    return "\n".join("\t".join(f"{v:.9g}" for v in row) for row in values.nan_to_num().tolist())

@@ -1,47 +1,70 @@
-"""Items from a file: `context`, `fact`, `question`, and optionally `answer`, `answer_prefix`, `id`
-and `group`. QRHead's questions are items too, whose fact is their gold documents.
-"""
+"""Items from a file: our own fields, SQuAD's, or questions whose fact is their gold paragraphs."""
 
 import json
+from collections.abc import Iterable
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from lensheads import files
+from lensheads.aliases import Items
 from lensheads.errors import LensheadsError
 from lensheads.files import PathLike
+from lensheads.formats.fields import ALIASES, answer_fields, fact_of, need, tags_of, texts
 from lensheads.formats.questions import question_of
-from lensheads.formats.records import Record, fact_of, need, read_records, texts
+from lensheads.formats.records import Record, Skipped, read_records
+from lensheads.formats.squad import NO_ANSWER, is_squad, squad_items
 from lensheads.inputs.items import Item, as_items
 from lensheads.inputs.text import numbered
 
 REQUIRED = ("context", "fact", "question")
+_TEXTS = ("question", "answer_prefix", "against", "system", "group")
 
 
 def read_items(path: PathLike) -> list[Item]:
-    """Read JSON Lines, a JSON list, CSV or TSV. Answers stay text, as typed."""
-    return read_records(path, REQUIRED, _items)
+    """Read JSON Lines, a JSON list, CSV or TSV; or SQuAD, MuSiQue or QRHead's questions.
+
+    Answers stay text, as typed. A warning counts the questions that have no answer, no gold
+    paragraph or nothing but fact in their context, which are skipped.
+    """
+    return read_records(path, REQUIRED, _items, ALIASES)
 
 
-def _items(record: Record) -> list[Item]:
-    if "paragraphs" in record:
-        asked = question_of(record)
-        if not asked.gold:
-            raise LensheadsError("The field 'gt_docs' is missing or empty, so there is no fact.")
-        context, spans = numbered(asked.documents)
-        return [Item(context, [spans[index] for index in asked.gold], asked.question, id=asked.id)]
-    fact = fact_of(need(record, *REQUIRED)["fact"])
-    fields = texts(record, "context", "question", "answer", "answer_prefix", "id", "group")
-    return [Item(fact=fact, **fields)]
-
-
-def write_items(items: Any, path: PathLike, *, overwrite: bool = False) -> Path:
-    """Write JSON Lines that `read_items` reads back."""
-    items = as_items(items)
+def write_items(items: Items, path: PathLike, *, overwrite: bool = False) -> Path:
+    """Write JSON Lines from which `read_items` gives equal items."""
+    listed = as_items(items)
     if Path(path).suffix.lower() != ".jsonl":
         raise LensheadsError(f"Items are written as JSON Lines, so {path} must end in .jsonl.")
-    names = ("id", "group", "question", "answer", "answer_prefix", "context")
-    records = (
-        {name: getattr(item, name) for name in names} | {"fact": item.spans} for item in items
-    )
-    text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-    return files.write_new(path, text, overwrite)
+    return files.write_new(path, b"".join(map(_line, listed)), overwrite)
+
+
+def _items(record: Record) -> Iterable[Item | Skipped]:
+    if is_squad(record):
+        return squad_items(record)
+    if "paragraphs" in record and "fact" not in record:
+        return [_of_paragraphs(record)]
+    need(record, *REQUIRED)
+    named = texts(record, "context", "id", *_TEXTS) | answer_fields(record)
+    return [Item(fact=fact_of(record), tags=tags_of(record), **named)]
+
+
+def _of_paragraphs(record: Record) -> Item | Skipped:
+    asked = question_of(record)
+    if "gt_docs" not in record and not any("is_supporting" in p for p in record["paragraphs"]):
+        raise LensheadsError("There is no fact: neither 'gt_docs' nor 'is_supporting' is given.")
+    if record.get("answerable") is False:
+        return NO_ANSWER
+    if not asked.gold:
+        return Skipped("with no gold paragraph")
+    context, spans = numbered(asked.documents)
+    named = texts(record, *_TEXTS) | answer_fields(record)
+    return Item(context, [spans[i] for i in asked.gold], id=asked.id, tags=tags_of(record), **named)
+
+
+def _line(item: Item) -> bytes:
+    names = sorted(
+        (field.name for field in fields(item)), key="context".__eq__
+    )  # the long one last
+    record = {name: value for name in names if (value := getattr(item, name))}
+    if (item.answer or "").startswith("["):  # as bare text, it could be taken for a list
+        record["answer"] = [item.answer]
+    return f"{json.dumps(record, ensure_ascii=False)}\n".encode(errors="backslashreplace")

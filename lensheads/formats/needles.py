@@ -7,8 +7,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lensheads import files
-from lensheads.errors import FileError, LensheadsError
-from lensheads.formats.records import Record, need, read_records, texts
+from lensheads.aliases import Count
+from lensheads.errors import FileError, LensheadsError, plain
+from lensheads.formats.fields import ALIASES, answer_fields, need, several, tags_of, texts
+from lensheads.formats.records import Record, read_records
 from lensheads.inputs.items import Needle
 from lensheads.inputs.tokens import FIRST_NAMES
 
@@ -30,38 +32,45 @@ class _NoLiMa(BaseModel):
     distractors: dict[str, str] = {}
 
 
-def read_needles(path: files.PathLike, *, seed: int = 0) -> list[Needle]:
+def read_needles(path: files.PathLike, *, seed: Count = 0) -> list[Needle]:
     """A NoLiMa set gives a needle for each test and kind of question; `seed` picks its names."""
 
     def build(record: Record) -> list[Needle]:
         if "tests" in record or "questions" in record:
-            return _nolima(_NoLiMa.model_validate(record), seed)
+            return _nolima(_NoLiMa.model_validate(record), plain(seed))
         need(record, "fact", "question")
-        fields = texts(record, "fact", "question", "answer", "answer_prefix", "id")
-        return [Needle(**fields, rivals=record.get("rivals", ()))]
+        fields = texts(record, "fact", "question", "answer_prefix", "id") | answer_fields(record)
+        return [Needle(**fields, rivals=several(record, "rivals"), tags=tags_of(record))]
 
-    return read_records(path, ("fact", "question"), build, _WU)
+    return read_records(path, ("fact", "question"), build, ALIASES | _WU)
 
 
 def read_haystack(path: files.PathLike) -> str | list[str]:
-    """A text file, a folder of .txt files, or Wu's `part1/`, `part2/`…, one for each needle."""
+    """A text file, a folder of .txt files, or numbered parts (`part1/`…), one for each needle."""
     folder = Path(path).expanduser()
     if not folder.is_dir():
         return files.read_text(folder)
     named = ((re.fullmatch(r"part(\d+)", p.name, re.IGNORECASE), p) for p in folder.iterdir())
     parts = {int(match[1]): part for match, part in named if match and part.is_dir()}
-    if missing := [n for n in range(1, len(parts) + 1) if n not in parts]:
+    first = 0 if 0 in parts else 1  # HeadKV counts from 0, and Wu from 1
+    if missing := [n for n in range(first, first + len(parts)) if n not in parts]:
         raise FileError(
             f"{path} has no part{missing[0]}, so later parts would go to the wrong needle."
         )
-    return [_joined(parts[n]) for n in sorted(parts)] or _joined(folder)
+    found = [_text_files(part) for _, part in sorted(parts.items()) or [(0, folder)]]
+    with files.reading(path):
+        size = sum(file.stat().st_size for part in found for file in part)
+    if size > files.MAX_BYTES:
+        raise FileError(f"{path} holds {size:,} bytes of text; the limit is {files.MAX_BYTES:,}.")
+    haystacks = ["\n".join(map(files.read_text, part)) for part in found]
+    return haystacks if parts else haystacks[0]
 
 
-def _joined(folder: Path) -> str:
+def _text_files(folder: Path) -> list[Path]:
     found = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() == ".txt")
     if not found:
         raise FileError(f"{folder} holds no .txt files.")
-    return "\n".join(map(files.read_text, found))
+    return found
 
 
 def _nolima(entry: _NoLiMa, seed: int) -> list[Needle]:
@@ -82,6 +91,7 @@ def _nolima(entry: _NoLiMa, seed: int) -> list[Needle]:
                 fact=_filled(entry.fact, slots),
                 question=_filled(question, slots),
                 answer=_filled(golds[0], slots) if golds else person,
+                aliases=[_filled(gold, slots) for gold in golds[1:]],
                 rivals=[_filled(entry.distractors[kind], slots)]
                 if kind in entry.distractors
                 else (),
