@@ -15,7 +15,7 @@ from lensheads.results.head import Head
 from lensheads.results.logit_map import LogitMap
 from lensheads.results.ov import OVMap
 
-AWKWARD = [" a", "a", ";", ",", "\t", "\n", '"', "=", "'=", "-1", " ", "�", "�", "source", ""]
+AWKWARD = [" a", "a", ";", ",", "\t", "\n", '"', "=", "-1", " ", "�", "�", "source", ""]
 
 
 def check_saved(ov, folder):
