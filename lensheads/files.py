@@ -19,7 +19,7 @@ from lensheads.errors import FileError
 PathLike = str | os.PathLike[str]
 MAX_BYTES = 500_000_000  # as a string, such a file can take four times that
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")  # with apostrophes, so that `unguard` is exact
 _HELD: ContextVar[frozenset[Path]] = ContextVar("locks held", default=frozenset())
 
 
@@ -158,8 +158,9 @@ def write_csv(path: PathLike, frame: pd.DataFrame) -> Path:
     def guard(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
+    # Only with RFC 4180's line ending does Python quote a cell that holds a carriage return.
     safe = frame.apply(lambda c: c if pd.api.types.is_numeric_dtype(c) else c.map(guard))
-    return write(path, safe.rename(columns=guard).to_csv(index=False, lineterminator="\n"))
+    return write(path, safe.rename(columns=guard).to_csv(index=False, lineterminator="\r\n"))
 
 
 def unguard(cell: str) -> str:

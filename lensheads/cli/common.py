@@ -54,12 +54,18 @@ def with_line_breaks(template: str | None) -> str | None:
     return template and template.replace("\\n", "\n")
 
 
-def load(name: str, device: str | None, dtype: str | None, device_map: str | None = None) -> Any:
+def load(
+    name: str,
+    device: str | None,
+    dtype: str | None,
+    device_map: str | None = None,
+    revision: str | None = None,
+) -> Any:
     from rich.console import Console
     from rich.text import Text
 
     Console(stderr=True).print(Text(f"Loading {name}…", style="dim"), soft_wrap=True)
-    return lh.load(name, device=device, dtype=dtype, device_map=device_map)
+    return lh.load(name, device=device, dtype=dtype, device_map=device_map, revision=revision)
 
 
 @contextmanager

@@ -69,12 +69,17 @@ def unpack(record: Any, tensors: dict[str, Tensor]) -> dict[str, Any]:
 
 def write(result: Result, draft: Path) -> None:
     """Put a result's data into a draft folder."""
+    write_record(result, draft)
+    files.write_csv(draft / "scores.csv", result.to_frame())
+    files.write_csv(draft / "trials.csv", result.trials)
+
+
+def write_record(result: Result, draft: Path) -> None:
+    """The two files that `read` needs."""
     record, tensors = pack(result)
     content = safetensors.torch.save(tensors)
     files.write(draft / _name(content), content)
     files.write_json(draft / RECORD, {"tensors": _name(content)} | record)
-    files.write_csv(draft / "scores.csv", result.to_frame())
-    files.write_csv(draft / "trials.csv", result.trials)
 
 
 def require_record(folder: Path) -> None:
