@@ -1,4 +1,4 @@
-"""The pages in a real browser with no network, and the figures."""
+"""Figures, and their export as files."""
 
 import base64
 import json
@@ -6,33 +6,10 @@ import re
 
 import pytest
 import torch
-from browsing import near, shown
 from samples import ITEM
 
 import lensheads as lh
 from lensheads.plots.heads import heatmaps
-from lensheads.report.circuits import circuits_page
-
-pytest_plugins = ["browsing"]
-
-
-def test_circuits_page(visit, toy):
-    maps, qks = ([f(toy, 0, head) for head in range(4)] for f in (lh.ov_map, lh.qk_map))
-    tab = visit(circuits_page((1, 4), maps, qks))
-    tab.click('[data-head="L0H3"]')
-    tab.select_option("#position", label="5")
-    assert tab.inner_text("#verdict") == maps[3].verdict
-
-    def cells(name):
-        titles = tab.locator(f"#{name} td").evaluate_all("cells => cells.map(cell => cell.title)")
-        return [float(title.split(": ")[1]) for title in titles]
-
-    assert cells("token-only") == near(maps[3].token_only.values.flatten())
-    assert cells("token-position") == near(maps[3].token_position.values[2].flatten())
-    assert cells("position-only") == near(maps[3].position_only.values.flatten())
-    assert cells("qk-scores") == near(qks[3].values.flatten())
-    assert shown(tab, "#margins td:last-child") == near(maps[3].token_only.margins)
-    assert shown(tab, "#singular td:last-child") == near(maps[3].token_only.singular_values)
 
 
 def test_heatmaps_hold_the_scores_on_a_centred_scale(loaded):

@@ -74,6 +74,7 @@ def explorer(
 
     settings = {k: v for k, v in result.settings.items() if v or v is False}
     settings.pop("detector_notes", None)
+    where = result.settings.get("where", {})
     return Page.render(
         "explorer.html",
         data=data,
@@ -81,7 +82,7 @@ def explorer(
         summary=repr(result),
         sections=sections,
         unfiltered=unfiltered,
-        where=", ".join(f"{tag} = {value}" for tag, value in settings.get("where", {}).items()),
+        where=", ".join(f"{tag} = {value}" for tag, value in where.items()),
         conditions=result.conditions,
         settings={name.replace("_", " "): _spelled(value) for name, value in settings.items()},
     )

@@ -116,7 +116,7 @@ function howToTrace(item, head) {
     : "None of these items has token detail.";
   return [
     make("p", {}, `${why} This command adds it to a saved result (for a local model, give its path):`),
-    make("p", {}, make("code", { id: "command" }, words.map(quoted).join(" "))),
+    make("p", {}, make("code", { id: "command" }, words.flatMap((word) => [make("span", {}, quoted(word)), " "]))),
     make("p", { class: "note" }, "In Python: ", make("code", {}, `lh.trace(model, item, "${head}").plot()`)),
   ];
 }
