@@ -3,6 +3,7 @@ from .causal.ablation import ablate
 from .causal.forcing import force
 from .causal.generation import removed
 from .causal.knockouts import knockout
+from .circuits.atlas import atlas
 from .circuits.attribution import attribute
 from .circuits.copying import copy_scores
 from .circuits.ov import ov_map, top_tokens
@@ -43,6 +44,7 @@ __all__ = [
     "Result",
     "Retriever",
     "ablate",
+    "atlas",
     "attribute",
     "builtin_needles",
     "copy_scores",

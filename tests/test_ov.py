@@ -8,6 +8,7 @@ import naive
 import numpy as np
 import pytest
 import torch
+from built import four_heads
 from samples import assert_close
 
 import lensheads as lh
@@ -23,18 +24,8 @@ def centred(logits):
 
 
 @pytest.fixture(scope="module")
-def built(toy):
-    """Head 0 copies, 1 adds one, 2 suppresses at twice the strength, and 3 is silent."""
-    weights = native.weights_of(toy)
-    weights["W_E"], weights["W_U"] = torch.eye(14, 64), torch.eye(64, 14)
-    weights["W_pos"] *= 0
-    weights["W_V"][0, :] = copy = torch.eye(64, 16)
-    shift = torch.eye(16, 64)
-    shift[:10] = shift[:10].roll(-1, dims=0)
-    weights["W_O"][0] = torch.stack([copy.T, shift, -2 * copy.T, 0 * shift])
-    model = native.build("built", weights)
-    lh.toys.set_task(model, "max")
-    return model
+def built():
+    return four_heads()
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
@@ -103,12 +94,12 @@ def test_heads_built_to_copy_shift_and_suppress(built):
     assert copier.token_only.margins.tolist() == [1] * 10
     assert copier.verdict == (
         "A copy circuit for these tokens: 10 of 10 diagonal margins are positive in the "
-        "token-only map (mean margin 1 logits)."
+        "token-only map (on average, own token +1 logits and margin 1)."
     )
     assert shifter.token_only.row_argmax.tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0]
     assert shifter.verdict.startswith("Not a copy circuit: 0 of 10")
     assert suppressor.verdict.startswith("A suppressor")
-    assert "mean margin 2 logits" in suppressor.verdict
+    assert "own token -2 logits and margin 2" in suppressor.verdict
     assert "writes nothing" in silent.verdict
     scores = lh.copy_scores(built, k=1)
     assert (scores.values.tolist(), scores.negative.tolist()) == ([[1, 0, 0, 0]], [[0, 0, 1, 0]])

@@ -15,12 +15,13 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from lensheads.aliases import Count, Model, Tokens
-from lensheads.circuits.sources import describe, source_ids, state_for
+from lensheads.circuits.sources import source_ids, state_for
 from lensheads.circuits.writes import Writer, Writes
 from lensheads.errors import check_count
 from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.models.check import open_model
 from lensheads.progress import progress_bar
+from lensheads.results.logit_map import describe_tokens
 from lensheads.results.weights import CopyScores
 
 _WIDEST = 4096  # of the vocabulary's tokens in one product
@@ -55,7 +56,7 @@ def copy_scores(
         n_groups=adapter.n_groups,
         model=adapter.name,
         if_zero="no head puts any of these tokens in its own top",
-        tokens=describe(vocabulary, ids),
+        tokens=describe_tokens(list(map(vocabulary.label, ids))),
         negative_per_item=hits[1],
         states=states,
     )

@@ -11,7 +11,7 @@ import torch
 from lensheads.aliases import Count, Model, OneHead, TokenIds, Tokens
 from lensheads.circuits.heads import one_head
 from lensheads.circuits.pairs import Pairs, Relation
-from lensheads.circuits.sources import MAX_SOURCES, describe, source_ids, state_for
+from lensheads.circuits.sources import MAX_SOURCES, source_ids, state_for
 from lensheads.circuits.writes import Writer, Writes, literal_writes
 from lensheads.errors import LensheadsError, check_count, plain
 from lensheads.inputs.digits import task_of
@@ -19,7 +19,7 @@ from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.models.adapter import ModelAdapter
 from lensheads.models.check import open_model
 from lensheads.results.head import Head
-from lensheads.results.logit_map import LogitMap
+from lensheads.results.logit_map import LogitMap, describe_tokens
 from lensheads.results.ov import OVMap
 
 MAX_CELLS = 10 * MAX_SOURCES**2  # the most pairs, with distinct partners, at five positions
@@ -53,7 +53,7 @@ def ov_map(
     name = one_head(adapter, layer, head)
     axes = MapAxes.of(adapter, sources, outputs, pairs, positions, state)
     writes = Writer(adapter, axes.sources).writes(name.layer, axes.state)
-    return axes.maps(writes.of_head(name.head), [name])[0]
+    return axes.maps(writes, [name])[0]
 
 
 @dataclass(frozen=True)
@@ -94,17 +94,22 @@ class MapAxes:
         if relation:
             columns = list(dict.fromkeys(columns + relation.tokens))
         places, absent = _positions(adapter, state, positions)
-        if (cells := max(1, len(places)) * len(rows) * len(columns)) > MAX_CELLS:
-            raise LensheadsError(f"That map has {cells:,} cells; the limit is {MAX_CELLS:,}.")
-        return cls(adapter, state, rows, columns, relation, places, absent)
+        axes = cls(adapter, state, rows, columns, relation, places, absent)
+        if axes.cells > MAX_CELLS:
+            raise LensheadsError(f"That map has {axes.cells:,} cells; the limit is {MAX_CELLS:,}.")
+        return axes
+
+    @property
+    def cells(self) -> int:
+        return max(1, len(self.positions)) * len(self.sources) * len(self.outputs)
 
     def maps(self, writes: Writes, heads: list[Head]) -> list[OVMap]:
-        """The maps of neighbouring heads of one layer, from their writes for the sources."""
-        adapter, (layer, first) = self.adapter, heads[0]
-        by_token, by_position = writes.logits(self.outputs), None
+        """The maps of some heads of one layer, from that layer's writes for the sources."""
+        adapter, layer, numbers = self.adapter, heads[0].layer, [head.head for head in heads]
+        by_token, by_position = writes.of_heads(numbers).logits(self.outputs), None
         if self.positions and adapter.W_pos is not None:
             placed = literal_writes(adapter, layer, adapter.W_pos[self.positions])
-            by_position = placed.of_heads(slice(first, first + len(heads))).logits(self.outputs)
+            by_position = placed.of_heads(numbers).logits(self.outputs)
         blank, maps = self._labelled(by_token[0], writes.unit), []
         for index, head in enumerate(heads):
             about = f"OV map of {head} of {adapter.name}, from the {self.state}, for {blank.about}."
@@ -121,16 +126,17 @@ class MapAxes:
     def _labelled(self, values: torch.Tensor, unit: str) -> LogitMap:
         vocabulary, relation = Vocabulary(self.adapter.model), self.relation
         column = {token: i for i, token in enumerate(self.outputs)}
+        rows = list(map(vocabulary.label, self.sources))
         return LogitMap(
             "token-only",
             values,
-            list(map(vocabulary.label, self.sources)),
+            rows,
             list(map(vocabulary.label, self.outputs)),
             own=[column[token] for token in self.sources if token in column],
             partners=[column[token] for token in relation.partners] if relation else None,
             relation=relation.phrase if relation else "",
             unit=unit,
-            about=relation.describe(vocabulary) if relation else describe(vocabulary, self.sources),
+            about=relation.describe(vocabulary) if relation else describe_tokens(rows),
         )
 
 
@@ -175,7 +181,7 @@ def top_tokens(
     name, state = one_head(adapter, layer, head), state_for(adapter, state)
     ids, label = source_ids(vocabulary, sources), vocabulary.label
     k = check_count("k", k, 1, min(vocabulary.size, MAX_SOURCES))
-    writes, rows = Writer(adapter, ids).writes(name.layer, state).of_head(name.head), []
+    writes, rows = Writer(adapter, ids).writes(name.layer, state).of_heads([name.head]), []
     for start in range(0, len(ids), 256):
         logits = writes.of_sources(slice(start, start + 256)).all_logits()[0]
         ends = [t.tolist() for largest in (True, False) for t in logits.topk(k, largest=largest)]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lensheads.circuits.sources import within_limit
 from lensheads.errors import LensheadsError, check_choice, plain
-from lensheads.inputs.text import counted, shorten
+from lensheads.inputs.text import counted, shorten, visible
 from lensheads.inputs.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Relation:
         return f"the {self.name} relation" if self.name else "this relation"
 
     def describe(self, vocabulary: Vocabulary) -> str:
-        first = " → ".join(repr(vocabulary.label(ids[0])) for ids in (self.sources, self.partners))
+        first = "→".join(visible(vocabulary.label(ids[0])) for ids in (self.sources, self.partners))
         kind = f"{self.name} pair" if self.name else "pair"
         return f"{counted(len(self.sources), kind)} such as {first}"
 

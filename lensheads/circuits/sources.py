@@ -16,7 +16,6 @@ from torch import Tensor
 
 from lensheads.aliases import Tokens
 from lensheads.errors import LensheadsError, check_choice
-from lensheads.inputs.text import counted, shorten
 from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.models.adapter import Hook, ModelAdapter
 
@@ -38,12 +37,6 @@ def within_limit(ids: list[int]) -> list[int]:
     if len(ids) > MAX_SOURCES:
         raise LensheadsError(f"Got {len(ids):,} tokens; the limit is {MAX_SOURCES:,}.")
     return ids
-
-
-def describe(vocabulary: Vocabulary, ids: list[int]) -> str:
-    """The tokens, as a figure's caption names them."""
-    listed = ", ".join(repr(shorten(vocabulary.label(token), 16)) for token in ids[:4])
-    return f"{counted(len(ids), 'token')} ({listed}{', …' * (len(ids) > 4)})"
 
 
 def state_for(adapter: ModelAdapter, state: str | None) -> str:

@@ -40,14 +40,13 @@ class Writes:
         """With its norms left out, a model's map has no real unit."""
         return "logits" if self.typical or is_bare(self.adapter) else "raw units"
 
-    def of_heads(self, heads: slice) -> "Writes":
+    def of_heads(self, heads: slice | list[int]) -> "Writes":
+        if heads == list(range(len(self.values))):  # spares a copy of W_O
+            return self
         gate = self.projection.gate
         gate = None if gate is None else gate[:, :, heads]
         projection = replace(self.projection, W_O=self.projection.W_O[heads], gate=gate)
         return replace(self, values=self.values[heads], projection=projection)
-
-    def of_head(self, head: int) -> "Writes":
-        return self.of_heads(slice(head, head + 1))
 
     def of_sources(self, rows: slice | list[int]) -> "Writes":
         return replace(self, values=self.values[:, rows])

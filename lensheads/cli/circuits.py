@@ -1,4 +1,4 @@
-"""`lensheads ov` and `train`."""
+"""`lensheads ov`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,33 +7,41 @@ from typer import Option
 
 import lensheads as lh
 from lensheads.cli import common as c
-from lensheads.errors import LensheadsError
+from lensheads.errors import LensheadsError, check_choice
 
-_DRAWN = 8  # with more heads than this, the page is the only figure
-_MOST_CELLS = 20_000_000
+_LISTED = 8  # with more heads than this, the leaders are printed in place of each verdict
 
 Tokens = Annotated[str | None, Option(help="digits, letters, names, or tokens: ' Mary, John'.")]
+Pairs = Annotated[
+    str | None,
+    Option(help="A ready relation, such as successor, or pairs: ' one: two, two: three'."),
+]
 
 
 def ov(
     model: c.Model,
-    out: c.Out,
+    out: c.Out = Path("ov"),
     layer: Annotated[int | None, Option(help="By default, every layer.")] = None,
     head: Annotated[int | None, Option(help="By default, every head.")] = None,
     sources: Tokens = None,
     outputs: Tokens = None,
+    pairs: Pairs = None,
     state: Annotated[str | None, Option(help="embedding or residual.")] = None,
     figures: Annotated[str, Option(help="html, png, svg or pdf.")] = "html",
     overwrite: c.Overwrite = False,
     device: c.Device = None,
     dtype: c.Dtype = None,
 ) -> None:
-    """Map what a head writes for each token, or every head, and say whether it copies."""
-    from lensheads.errors import check_choice
+    """Draw an atlas of what every head writes, or one head's maps, and say what each does."""
+    from lensheads import folders
+    from lensheads.results.atlas import PAGE
+    from lensheads.results.ov import FIGURES
 
-    check_choice("kind of figure", figures, ("html", "png", "svg", "pdf"))
-    options = {"sources": _tokens(sources), "outputs": _tokens(outputs), "state": state}
-    draw_circuits(c.load(model, device, dtype), out, layer, head, figures, overwrite, **options)
+    check_choice("kind of figure", figures, FIGURES)
+    options = {"sources": _tokens(sources), "outputs": _tokens(outputs), "pairs": _pairs(pairs)}
+    with folders.output(out, "ov", overwrite=overwrite, writes=[PAGE]):
+        loaded = c.load(model, device, dtype)
+        draw_circuits(loaded, out, layer, head, figures, overwrite, state=state, **options)
 
 
 def train(
@@ -59,48 +67,37 @@ def draw_circuits(
 ) -> None:
     import pandas as pd
 
-    from lensheads import files
-    from lensheads.engine.plan import progress_bar
-    from lensheads.inputs.digits import is_digit_model
     from lensheads.models.check import open_model
-    from lensheads.report.circuits import circuits_page
+    from lensheads.results.atlas import PAGE
 
     adapter = open_model(model)
     layers = adapter.layers if layer is None else [layer]
     heads = [(n, h) for n in layers for h in (range(adapter.n_heads) if head is None else [head])]
-    maps, qks = [], []
-    with progress_bar("Mapping", len(heads), 0) as bar:
-        for name in heads:
-            maps.append(lh.ov_map(model, *name, **options))
-            if maps[0].token_only.values.numel() * len(heads) > _MOST_CELLS:
-                raise LensheadsError(
-                    "That is too much for one page. Give --layer, or fewer tokens."
-                )
-            qks += [lh.qk_map(model, *name)] if is_digit_model(model) else []
-            bar.update()
-
-    verdicts = {str(m.head): m.verdict for m in maps}
+    atlas = lh.atlas(model, heads, **options)
+    folder, maps = atlas.save(out, figures=figures, overwrite=overwrite), atlas.maps[atlas.focus]
     if len(maps) == 1:
-        maps[0].save(out, figures=figures, overwrite=overwrite)
-        c.show(f"{maps[0].head}, token only", maps[0].token_only.summary())
-        c.say(f"\n{maps[0].verdict}")
+        [only] = maps.values()
+        c.show(f"{only.head}, token only", only.token_only.summary())
+        c.say(f"\n{only.verdict}")
+    elif len(maps) <= _LISTED:
+        verdicts = {"head": list(map(str, maps)), "verdict": [m.verdict for m in maps.values()]}
+        c.show(f"{len(maps)} heads of {atlas.model}", pd.DataFrame(verdicts))
     else:
-        record = {"model": adapter.name, "verdicts": verdicts}
-        files.write_json(
-            files.claim(out, "heads.json", record.__eq__, overwrite) / "heads.json", record
-        )
-        for m in maps:
-            drawn = figures if len(maps) <= _DRAWN or figures != "html" else None
-            m.save(out / str(m.head), figures=drawn, overwrite=overwrite)
-        if len(maps) > _DRAWN and maps[0].token_only.has_diagonal:
-            best = sorted(maps, key=lambda m: -float(m.token_only.margins.median()))[:_DRAWN]
-            verdicts = {str(m.head): m.verdict for m in best}
-        frame = pd.DataFrame({"head": list(verdicts), "verdict": list(verdicts.values())})
-        c.show(f"Does it copy? {len(verdicts)} of {len(maps)} heads of {adapter.name}", frame)
-    page = circuits_page(adapter.shape, maps, qks).save(out / "report.html", overwrite=True)
-    c.say(f"\nMaps and margins: {page}")
+        rows = [(name, atlas.leaders(name), scores.unit) for name, scores in atlas.items()]
+        leaders = pd.DataFrame(rows, columns=["score", "leading heads", "unit"])
+        c.show(f"{len(maps)} heads of {atlas.model}", leaders)
+    c.say(f"\nMaps and margins: {folder / PAGE}")
 
 
 def _tokens(text: str | None) -> Any:
     """A ready set's name, or tokens, whose spaces count."""
     return text.split(",") if text and "," in text else text
+
+
+def _pairs(text: str | None) -> Any:
+    if text is None or ":" not in text:
+        return text
+    pairs = [pair.split(":") for pair in text.split(",")]
+    if any(len(pair) != 2 for pair in pairs):
+        raise LensheadsError(f"--pairs takes source:partner, with commas between, not {text!r}.")
+    return pairs

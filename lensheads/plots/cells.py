@@ -59,7 +59,7 @@ def cell_maps(
     scale = colour_scale(reach if colour_range is None else colour_range)
     across, n_rows = list(map(token_label, panels[0].columns)), max(len(p.rows) for p in panels)
     left = 40 + max(_length(panel.rows) for panel in panels)
-    wide = min(56.0, (WIDTH - left - _BAR) / len(across))
+    wide = min(max(56.0, 330 / len(across)), (WIDTH - left - _BAR) / len(across))
     high = min(26.0, max(min(wide, 18.0), _LINE), 700 / n_rows)
     upright = _length(panels[0].columns) > wide - 3
     foot = 34 + (_length(panels[0].columns) if upright else _LINE)
@@ -84,8 +84,9 @@ def cell_maps(
 
     bar = {"title": {"text": plain(unit), "side": "right"}, "thickness": 12, "outlinewidth": 0.5}
     bar |= {"lenmode": "pixels", "len": min(max(area, 110), 300), "y": 1, "yanchor": "top"}
-    key = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
     width = int(max(left + wide * len(across) + _BAR, 560))
+    key = {"orientation": "h", "x": 0.97, "xref": "container", "xanchor": "right", "y": 1}
+    key |= {"yanchor": "bottom", "bgcolor": "rgba(0,0,0,0)", "font_size": 11}
     finish(figure, title, width, 400, coloraxis=scale | {"colorbar": bar}, legend=key)
     head = figure.layout.margin.t + 10
     bottom = max(foot, 110 - area)  # the colour bar may be longer than a few rows

@@ -1,5 +1,6 @@
 """One map from sources to output logits, with its margins and its verdict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -10,10 +11,17 @@ from torch import Tensor
 
 from lensheads.aliases import Count
 from lensheads.errors import LensheadsError, check_choice, plain
+from lensheads.inputs.text import counted, shorten, visible
 from lensheads.plots import circuits as plots
 from lensheads.plots.cells import ColourRange, Marks
 from lensheads.results.margins import copy_verdict, margins_of, relation_verdict
 from lensheads.results.table import as_text
+
+
+def describe_tokens(labels: Sequence[str]) -> str:
+    """Tokens, as a figure's caption names them."""
+    listed = ", ".join(visible(shorten(label, 16)) for label in labels[:4])
+    return f"{counted(len(labels), 'token')} ({listed}{', …' * (len(labels) > 4)})"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -73,7 +81,9 @@ class LogitMap:
             return "No verdict on copying: that needs two or more sources, each also an output."
         among, where = self.values[..., self.compared], f"the {self.name} map"
         if self.partners:
-            return relation_verdict(self.margins, among, self.relation, where, self.unit)
+            place = {column: i for i, column in enumerate(self.compared)}
+            partners = [place[column] for column in self.partners]
+            return relation_verdict(among, partners, self.relation, where, self.unit)
         return copy_verdict(among, where, self.unit)
 
     def at(self, position: Count | str) -> "LogitMap":

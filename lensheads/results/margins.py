@@ -38,37 +38,51 @@ def copy_verdict(square: Float[Tensor, "*position source source"], where: str, u
     margins, negated = (margins_of(side, diagonal, diagonal) for side in (square, -square))
     total, copied, suppressed = margins.numel(), _positive(margins), _positive(negated)
     count = f"{copied} of {total} diagonal margins are positive in {where}"
-    strength = _strength(margins, square, unit)
+    own = f"own token {_signed(square.diagonal(dim1=-2, dim2=-1))}"
+    strength = _strength(margins, own, square, unit)
     if copied == total:
         return f"A copy circuit for these tokens: {count} ({strength})."
     if 2 * copied > total:
         return f"Mostly a copy circuit for these tokens: {count} ({strength})."
     if 2 * suppressed > total:
         lowest = f"{suppressed} sources push their own token lowest"
-        return f"A suppressor: {count}, and {lowest} ({_strength(negated, square, unit)})."
+        return f"A suppressor: {count}, and {lowest} ({_strength(negated, own, square, unit)})."
     if square.ndim == 2 and len(square) > 2 and _nearly_rank_one(square):
         strength += "; the map is nearly rank one, which leaves room for about two"
     return f"Not a copy circuit: {count} ({strength})."
 
 
-def relation_verdict(margins: Tensor, logits: Tensor, relation: str, where: str, unit: str) -> str:
-    """Whether a map takes sources to their partners, and how strongly."""
+def relation_verdict(
+    among: Float[Tensor, "*position source token"],
+    partners: Sequence[int],
+    relation: str,
+    where: str,
+    unit: str,
+) -> str:
+    """Whether a map among a relation's tokens takes sources to their partners, and how strongly."""
+    margins = margins_of(among, partners, range(among.shape[-1]))
     total, found = margins.numel(), _positive(margins)
     does = "Implements" if found == total else "Mostly implements"
     if 2 * found <= total:
         does = "Partly implements" if 4 * found > total else "Does not implement"
     count = f"{found} of {total} partners' margins are positive in {where}"
-    return f"{does} {relation}: {count} ({_strength(margins, logits, unit)})."
+    push = f"partner {_signed(among[..., torch.arange(len(partners)), list(partners)])}"
+    return f"{does} {relation}: {count} ({_strength(margins, push, among, unit)})."
 
 
 def _positive(margins: Tensor) -> int:
     return int((margins > 0).sum())
 
 
-def _strength(margins: Tensor, logits: Tensor, unit: str) -> str:
+def _signed(values: Tensor) -> str:
+    mean = float(values.mean())
+    return "+" * (mean > 0) + number(mean)
+
+
+def _strength(margins: Tensor, push: str, logits: Tensor, unit: str) -> str:
     mean, largest = float(margins.mean()), float(logits.abs().max())
     faint = f"; a faint head, with no cell beyond {number(largest)}" if largest < _FAINT else ""
-    return f"mean margin {number(mean)} {unit}{faint}"
+    return f"on average, {push} {unit} and margin {number(mean)}{faint}"
 
 
 def _nearly_rank_one(square: Tensor) -> bool:

@@ -54,8 +54,9 @@ class OVMap:
         singly = (replace(by_token, values=by_token.values + p) for p in self.position_only.values)
         positive = sum(int((view.margins > 0).sum()) for view in singly)
         total = len(self.position_only.rows) * len(by_token.rows)
+        added = with_position.verdict
         return (
-            f"{by_token.verdict} {with_position.verdict} "
+            f"{by_token.verdict} With position added, {added[0].lower()}{added[1:]} "
             f"Position by position, {positive} of {total} are positive."
         )
 

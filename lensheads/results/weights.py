@@ -31,7 +31,7 @@ class WeightScores(HeadScores):
         colour_range: ColourRange = None,
         marks: Heads = (),
     ) -> Figure:
-        """Layer-by-head heatmaps, with the heads in `marks` boxed; or one ranking `against` another."""
+        """Layer-by-head heatmaps, with the heads in `marks` boxed; or, `against` other scores."""
         if against is not None:
             figure = super().plot(against=against)
             return figure if title is None else figure.update_layout(title_text=plain(title))
