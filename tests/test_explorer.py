@@ -180,6 +180,13 @@ def test_a_filter_gives_that_parts_ranking_intervals_and_grid(visit, sweep, tag,
     assert shown(tab, "#grids section:last-child td") == near(grid.value)
 
 
+def test_a_filter_without_detail_offers_to_trace_one_of_its_own_items(visit, sweep):
+    literal = sweep.where(kind="literal").traces
+    tab = visit(replace(sweep, traces=literal).explore(), address="#filter=kind:inferred")
+    assert not tab.is_visible("#asked td")
+    assert shlex.split(tab.inner_text("#command"))[-1] == sweep.where(kind="inferred").records[0].id
+
+
 def test_knockout_curves_join_the_report_of_their_scores(visit, llama, sweep, tmp_path):
     folder = sweep.save(tmp_path / "run")
     options = {"ks": [0, 2], "controls": False}

@@ -53,6 +53,7 @@ def _summary(part: Result, whole: Result) -> dict[str, Any]:
         "accuracy": part.accuracy,
         "grading": part.grading,
         "traced": [trace.index for trace in whole.traces if trace.index in indices],
+        "example": min(part.records, key=lambda trial: bool(trial.dropped)).id,
         "maps": maps(part, whole),
         "leaders": {n: _leaders(s) for n, s in part.items() if len(s.per_item) > 1 and s.top(1)},
         "agreement": _records(part.compare(k=TOP).frame),

@@ -46,7 +46,7 @@ function draw(view) {
   });
   byId("head").textContent = headTitle(view.head);
   showRanks(view, filter, item);
-  showItem(item, view.head);
+  showItem(item, view.head, filter);
   showSummaries(view, filter);
 }
 
@@ -79,7 +79,7 @@ function showRanks(view, filter, item) {
       make("tr", { "data-detector": name }, make("th", {}, name), groups.flatMap((group) => cells(group, name))))));
 }
 
-function showItem(item, head) {
+function showItem(item, head, filter) {
   const facts = !item ? {} : {
     Item: item.id.length > 30 ? item.id : null, // the menu may cut a long one short
     Question: item.question,
@@ -96,7 +96,7 @@ function showItem(item, head) {
   const held = item?.heads.includes(head);
   byId("legend").hidden = !held;
   byId("tokens").replaceChildren(...(held ? sentenceTable(item, head) : []));
-  byId("missing").replaceChildren(...(held ? [] : howToTrace(item, head)));
+  byId("missing").replaceChildren(...(held ? [] : howToTrace(item, head, filter)));
 }
 
 function grades({ correct, replyCorrect }) {
@@ -106,11 +106,11 @@ function grades({ correct, replyCorrect }) {
   return said.join(" ") || null;
 }
 
-function howToTrace(item, head) {
+function howToTrace(item, head, filter) {
   const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
   const here = decodeURIComponent(location.pathname).replace(/\/[^/]*$/, "").replace(/^\/(?=\w:)/, "");
   const folder = data.inFolder && location.protocol === "file:" ? here : "RESULT_DIR";
-  const words = ["lensheads", "trace", data.model, folder, "--heads", head, ...(item ? ["--item", item.id] : [])];
+  const words = ["lensheads", "trace", data.model, folder, "--heads", head, "--item", item?.id ?? filter.example];
   const why = item
     ? `${head} has no token detail here. To stay small, the page holds it for ${counted(item.heads.length, "head")} on this item.`
     : "None of these items has token detail.";
