@@ -114,6 +114,7 @@ class OVMap:
             "outputs": token_only.columns,
             "positions": self.position_only.rows if self.position_only else None,
             "partners": [token_only.columns[i] for i in token_only.partners or []] or None,
+            "relation": token_only.relation or None,
             "unit": token_only.unit,
             "verdict": self.verdict,
         }
