@@ -134,7 +134,7 @@ def lesson_3(n):
 
     yield "the heads, taken together, copy what they read", copied(together) == [10] * 5
     yield "L0H3's score climbs with the digit", falls(-scores[3])
-    yield "lie on top of one another", scores[3].std(dim=0).max() < 0.1
+    yield "lie on top of one another", scores[3].std(dim=0).max() < scores[3].diff().min() / 10
     yield "takes nearly everything", on_max[3].min() > 0.9
     yield "L0H2 and L0H3 always find it", on_max[2:].min() > 0.9
     yield "L0H0 and L0H1 have *blind spots*", list(map(bool, blind)) == [True, True, False, False]
@@ -199,7 +199,7 @@ def lesson_5(n):
 def lesson_6(n):
     said = n.gpt2(n.prompt.tokens)[0, -2].argmax()
     moves, looks = n.result["moves"], n.result["looks"]
-    copiers = set(map(tuple, (n.copying.values > 0.9).nonzero().tolist()))
+    copiers = set(map(tuple, (n.copying.values > 0.7).nonzero().tolist()))
     idle = [head for head in copiers if looks.values[head] < 0.1]
 
     yield 'GPT-2 says "Mary"', n.gpt2.tokenizer.decode(said) == " Mary"

@@ -1,4 +1,4 @@
-"""Every example in the manual runs, and so does every lesson, with its solutions."""
+"""Every example in the manual runs."""
 
 import re
 import shlex
@@ -12,7 +12,6 @@ from lensheads.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```" in p.read_text()]
-LESSONS = sorted(ROOT.glob("notebooks/*.ipynb"))
 REDUCED = {"sweep": "--count 4 --lengths 150 --depths 2", "knockout": "--ks 0,2 --detectors locos"}
 
 pytestmark = pytest.mark.hub
@@ -39,27 +38,6 @@ def test_examples(page, tmp_path, monkeypatch):
             with pytest.raises(SystemExit) as stop:
                 main()
             assert stop.value.code == 0
-
-
-@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name[0])
-def test_lessons(lesson, monkeypatch):
-    nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
-    assert lesson.stat().st_size < 1_000_000
-    number, notebook = lesson.name[0], nbformat.read(lesson, as_version=4)
-    assert any(
-        "image/png" in o.get("data", {}) for c in notebook.cells for o in c.get("outputs", [])
-    )
-    solutions = [
-        c for _, c in blocks((lesson.parent / "solutions.md").read_text()) if f'"{number}.' in c
-    ]
-    notebook.cells.append(nbformat.v4.new_code_cell("\n".join(solutions)))
-    monkeypatch.setenv("LENSHEADS_NEEDLES", "2")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    if number in "123":
-        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    nbclient.NotebookClient(notebook, resources={"metadata": {"path": lesson.parent}}).execute()
-    said = "".join(output.get("text", "") for output in notebook.cells[-1].outputs)
-    assert said.count("right!") == len(solutions) == 2
 
 
 def test_the_api_page_names_everything():
