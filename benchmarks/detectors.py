@@ -7,10 +7,11 @@ keeps only held-out items that the intact model gets right. The model runs in bf
 
 import sys
 
+from lensheads.causal.remover import Remover
+
 import lensheads as lh
 from lensheads.causal.cases import cases_of
 from lensheads.causal.controls import text_cases
-from lensheads.causal.remover import Remover
 from lensheads.models.check import open_model
 
 KS = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32]

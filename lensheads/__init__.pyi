@@ -1,7 +1,7 @@
 from . import toys
 from .causal.ablation import ablate
+from .causal.editing import edited, removed
 from .causal.forcing import force
-from .causal.generation import removed
 from .causal.knockouts import knockout
 from .circuits.atlas import atlas
 from .circuits.attribution import attribute
@@ -10,14 +10,17 @@ from .circuits.ov import ov_map, top_tokens
 from .circuits.qk import qk_map
 from .circuits.relations import relation_scores
 from .detectors.detector import Detector, Reading
+from .engine.edits import Edit
 from .errors import LensheadsError
 from .formats.head_scores import read_scores, write_scores
 from .formats.items import read_items, write_items
 from .formats.maps import read_map
 from .formats.needles import read_haystack, read_needles
+from .formats.pairs import read_pairs
 from .formats.questions import Question, read_questions
 from .inputs.items import Item, Needle
 from .inputs.prompt import Prompt
+from .inputs.template import Template
 from .loading import load
 from .plots.export import save_figure
 from .results.head import Head
@@ -32,6 +35,7 @@ from .sweeps.needles import builtin_needles
 
 __all__ = [
     "Detector",
+    "Edit",
     "Head",
     "HeadScores",
     "Hooks",
@@ -43,11 +47,13 @@ __all__ = [
     "Reading",
     "Result",
     "Retriever",
+    "Template",
     "ablate",
     "atlas",
     "attribute",
     "builtin_needles",
     "copy_scores",
+    "edited",
     "force",
     "knockout",
     "load",
@@ -58,9 +64,11 @@ __all__ = [
     "read_items",
     "read_map",
     "read_needles",
+    "read_pairs",
     "read_questions",
     "read_result",
     "read_scores",
+    "relation_scores",
     "removed",
     "save_figure",
     "score",

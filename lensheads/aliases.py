@@ -12,17 +12,22 @@ if TYPE_CHECKING:
 
     from lensheads.inputs.items import Item
     from lensheads.inputs.prompt import Prompt
+    from lensheads.inputs.template import Template
+    from lensheads.results.scores import HeadScores
 
     # What `lh.load` returns, or your own TransformerBridge or HookedTransformer.
     Model: TypeAlias = Any
     # A whole number, also as a NumPy or torch scalar.
     Count: TypeAlias = int | np.integer | torch.Tensor
+    Counts: TypeAlias = Count | Iterable[Count]
     TokenIds: TypeAlias = Sequence[int] | torch.Tensor | np.ndarray
     Messages: TypeAlias = Sequence[Mapping[str, Any]]
     # Text, chat messages, token ids, a tokenizer's output, an Item or a Prompt.
     OnePrompt: TypeAlias = str | Messages | TokenIds | Mapping[str, Any] | Item | Prompt
     Prompts: TypeAlias = OnePrompt | Iterable[OnePrompt]
     Items: TypeAlias = Item | Prompt | Iterable[Item | Prompt]
+    # Text with {context} and {question}, or a Template.
+    TemplateLike: TypeAlias = str | Template | None
     # Text or a token id for every prompt, or a list with text, an id or ids for each.
     Target: TypeAlias = str | int | Sequence[str | int | TokenIds] | torch.Tensor | np.ndarray
     # Tokens as text or ids, or the name of a ready set.
@@ -30,6 +35,8 @@ if TYPE_CHECKING:
     # "L9H9", (9, 9) or a Head.
     OneHead: TypeAlias = str | tuple[int, int]
     Heads: TypeAlias = OneHead | Iterable[OneHead]
+    # A result, one ranking, or {name: ranking}. A ranking has `.top(k)`, or is a list of heads.
+    Rankings: TypeAlias = Mapping[str, Any] | HeadScores
 else:  # so that a run-time type checker leaves the checking, and the message, to the function
     Model = Count = TokenIds = Messages = OnePrompt = Prompts = Items = Any
-    Target = Tokens = OneHead = Heads = Any
+    TemplateLike = Target = Tokens = OneHead = Heads = Counts = Rankings = Any

@@ -56,6 +56,6 @@ def everything(model):
         lh.force(model, "Some text", {(1, 0): 2}).logits,
         lh.attribute(model, ["Some text", "More"], "a", against="b").per_input,
         lh.ov_map(model, 1, 2, sources="digits").token_only.values,
-        lh.copy_scores(model, "digits", k=260).values,
+        lh.relation_scores(model, {1: 2, 2: 3}).margins.values,
         [score for _, score in sorted(lh.Retriever(model, heads).rank("Who?", ["A b.", "C d."]))],
     ]

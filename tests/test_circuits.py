@@ -174,9 +174,9 @@ def test_attribution_on_the_toy(toy):
 
 def test_attribution_at_any_position(llama):
     tokens = torch.arange(20)[None]
-    found = lh.attribute(llama, tokens, 3, position=7)
+    found = lh.attribute(llama, tokens, 3, position=7, centred=False)
     assert found.total == pytest.approx(llama(tokens)[0, 7, 3].item(), abs=1e-4)
-    assert lh.attribute(llama, tokens, 3, position=0).total == pytest.approx(
+    assert lh.attribute(llama, tokens, 3, position=0, centred=False).total == pytest.approx(
         llama(tokens)[0, 0, 3].item(), abs=1e-4
     )
 

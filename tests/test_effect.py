@@ -1,7 +1,6 @@
 """The effect detector against finite differences, in whole passes of the plain model."""
 
 from dataclasses import replace
-from functools import partial
 
 import families
 import naive
@@ -11,7 +10,6 @@ from samples import ITEM, assert_close, items
 
 import lensheads as lh
 from lensheads.detectors.effect import EFFECT
-from lensheads.detectors.gated import integrate
 from lensheads.models.adapter import ModelAdapter
 
 
@@ -37,7 +35,7 @@ def log_odds(plain, prompt, gates):
 def test_credits_are_finite_differences(loaded, family):
     model, plain = loaded(family), families.tiny(family).double()
     prompt, adapter = lh.Prompt.build(model, ITEM), ModelAdapter(model)
-    halfway = replace(EFFECT, runs=partial(integrate, midpoints=1))
+    halfway = replace(EFFECT, midpoints=1)
     slopes, gates = (
         lh.score(model, ITEM, detectors=halfway)["effect"].values,
         torch.full(adapter.shape, 0.5),
@@ -56,7 +54,7 @@ def test_scores_add_up_to_closing_the_gate(loaded, family):
     model, plain = loaded(family), families.tiny(family)
     prompt, shape = lh.Prompt.build(model, ITEM), ModelAdapter(model).shape
     whole = log_odds(plain, prompt, torch.ones(shape)) - log_odds(plain, prompt, torch.zeros(shape))
-    fine = replace(EFFECT, runs=partial(integrate, midpoints=48))
+    fine = replace(EFFECT, midpoints=48)
     total = lh.score(model, ITEM, detectors=fine)["effect"].values.nansum()
     assert float(total) == pytest.approx(whole, rel=0.01)
 

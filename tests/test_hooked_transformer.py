@@ -72,13 +72,18 @@ def test_engine_hooks_and_cache_agree(model):
 
 def test_circuits(model):
     tokens = torch.arange(12)[None]
-    assert lh.attribute(model, tokens, 5).total == pytest.approx(
+    assert lh.attribute(model, tokens, 5, centred=False).total == pytest.approx(
         model(tokens)[0, -1, 5].item(), abs=1e-4
     )
     ov = lh.ov_map(model, 1, 3, sources=[4, 5], state="embedding")
     expected = model.W_E[4:6] @ model.W_V[1, 3] @ model.W_O[1, 3] @ model.W_U[:, 4:6]
     assert_close(ov.token_only.values, expected)
-    assert lh.copy_scores(model, "digits", k=260).values.eq(1).all()
+    own = torch.arange(0, 260, 7)
+    best = (model.W_E[own] @ model.W_V[0, 3] @ model.W_O[0, 3] @ model.W_U).topk(100).indices
+    found = (best == own[:, None]).any(1)
+    assert 0 < found.sum() < len(own)
+    scores = lh.copy_scores(model, own, k=100, state="embedding")
+    assert torch.equal(scores.per_item[:, 0, 3], found.float())
 
 
 @pytest.mark.parametrize("mode", ["zero", "query-zero"])
@@ -106,6 +111,7 @@ def test_retriever(model):
 
 def test_a_users_own_digit_model():
     toy = built(SIZES | {"n_layers": 1, "d_vocab": 14, "n_ctx": 12, "attn_only": True})
+    lh.toys.set_task(toy, "max")
     scores = toy.run_with_cache(lh.toys.digit_tokens("44444"))[1]["attn_scores", 0][0, 2, -1]
     assert_close(lh.qk_map(toy, 0, 2).values[:, 4], scores[1:10:2])
 

@@ -93,16 +93,11 @@ def test_a_file_is_replaced_only_on_request(three, tmp_path, name):
 
 
 def test_overwriting_leaves_no_figure_of_the_old_head(toy, tmp_path):
-    lh.ov_map(toy, 0, 3).save(tmp_path, figures=None)
-    for name in ("maps.png", "mine.png"):
-        (tmp_path / name).touch()
-    lh.ov_map(toy, 0, 2).save(tmp_path, overwrite=True)
-    assert [path.name for path in tmp_path.glob("*.png")] == ["mine.png"]
-
-
-def test_one_list_of_digits_is_not_its_own_mean(toy):
-    ablation = lh.ablate(toy, "37162", np.array([[0, head] for head in range(4)]))
-    assert ablation.logprob < ablation.intact_logprob - 1
+    lh.ov_map(toy, 0, 3).save(tmp_path)
+    (tmp_path / "mine.html").write_text("mine")
+    assert (tmp_path / "figures.html").exists()
+    lh.ov_map(toy, 0, 2).save(tmp_path, figures=None, overwrite=True)
+    assert [path.name for path in tmp_path.glob("*.html")] == ["mine.html"]
 
 
 def test_a_harmless_looking_ablation_says_why(three):

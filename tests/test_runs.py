@@ -130,7 +130,10 @@ def test_other_runs_are_refused(model, llama, tmp_path):
     ]:
         with pytest.raises(lh.LensheadsError, match=f"other settings \\({changed}"):
             lh.score(**{"model": model, "items": MANY[:2]} | other, out=tmp_path / "run")
-    with FileLock(tmp_path / "run" / folders.LOCK), pytest.raises(lh.LensheadsError, match="in use"):
+    with (
+        FileLock(tmp_path / "run" / folders.LOCK),
+        pytest.raises(lh.LensheadsError, match="in use"),
+    ):
         lh.score(model, MANY[:2], out=tmp_path / "run")
     with pytest.raises(lh.LensheadsError, match="something else"):
         lh.score(model, MANY[:2], out=tmp_path)

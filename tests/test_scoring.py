@@ -15,7 +15,8 @@ import lensheads as lh
 from lensheads.engine.budget import Budget
 from lensheads.engine.prefix import PrefixCache
 from lensheads.inputs.text import find_answer, sentence_spans
-from lensheads.models.fused import fused_copy_of, modules_of
+from lensheads.models.adapter import ModelAdapter
+from lensheads.models.fused import modules_of
 from lensheads.models.pretrained import wrap
 from lensheads.scoring.generated import rouge1_recall
 
@@ -153,7 +154,7 @@ def test_a_bridge_that_the_user_booted(llama):
 
 
 @pytest.mark.parametrize("change", ["data", "hook", "replace", "process", "move"])
-def test_the_twin_never_hides_a_change(folder_of, change):
+def test_the_fused_copy_never_hides_a_change(folder_of, change):
     model = lh.load(folder_of("gpt2"), device="cpu")
     before = lh.score(model, ITEM)
     if change == "data":
@@ -169,7 +170,7 @@ def test_the_twin_never_hides_a_change(folder_of, change):
         model.enable_compatibility_mode(disable_warnings=True)
     else:
         model.to(torch.float64, print_details=False)
-    assert fused_copy_of(model) is None
+    assert ModelAdapter(model).fused_copy is None
     after = lh.score(model, ITEM)
     assert_same_scores(after, from_cache(model, ITEM))
     assert change == "move" or not torch.allclose(after["locos"].values, before["locos"].values)
@@ -194,7 +195,7 @@ def test_the_model_is_left_as_it_was(folder_of):
     def state():
         return [
             (m.training, len(m._forward_hooks), len(m._forward_pre_hooks))
-            for m in modules_of(model)
+            for m in modules_of(model).values()
         ]
 
     before = state()
@@ -213,12 +214,17 @@ def test_a_hook_that_edits_z_is_refused(llama):
 
 
 def test_models_whose_credits_do_not_add_up_are_refused():
+    def doubled(module):
+        kind = type(module)
+        forward = {"forward": lambda *args, **kwargs: 2 * kind.forward(*args, **kwargs)}
+        module.__class__ = type(kind.__name__, (kind,), forward)
+
     scaled = families.tiny("llama")
-    scaled.model.layers[1].self_attn.o_proj.register_forward_hook(lambda _, args, out: out * 2)
+    doubled(scaled.model.layers[1].self_attn.o_proj)
     with pytest.raises(lh.LensheadsError, match="does not add up"):
         wrap("scaled", scaled, families.byte_tokenizer())
     doubling = families.tiny("llama")
-    doubling.model.layers[1].register_forward_hook(lambda _, args, out: out * 2)
+    doubled(doubling.model.layers[1])
     with pytest.raises(lh.LensheadsError, match="residual stream"):
         wrap("doubling", doubling, families.byte_tokenizer())
 

@@ -1,93 +1,76 @@
 """`lh.ablate`: remove some heads, and see whether the answers survive."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from torch import Tensor
 
-from lensheads.causal.cases import Case, cases_of
-from lensheads.causal.remover import Remover
-from lensheads.engine.plan import progress_bar
-from lensheads.inputs import digits
-from lensheads.models.adapter import ModelAdapter
+from lensheads.aliases import Count, Heads, Model, Prompts, Target, TemplateLike
+from lensheads.causal.cases import metric_name
+from lensheads.causal.removal import Removal
+from lensheads.causal.scopes import Scope
+from lensheads.inputs.targets import read_targeted
 from lensheads.models.check import open_model
 from lensheads.results.head import as_heads
 from lensheads.results.interventions import Ablation
 
 
 def ablate(
-    model: Any,
-    items: Any,
-    heads: Any,
+    model: Model,
+    items: Prompts,
+    heads: Heads,
     *,
+    target: Target | None = None,
+    against: Target | None = None,
     mode: str = "mean",
-    scope: str = "after-context",
-    calibration: Any = None,
-    template: str | None = None,
+    scope: str | None = None,
+    start: Count | None = None,
+    calibration: Prompts | None = None,
+    baseline: Prompts | None = None,
+    template: TemplateLike = None,
     progress: bool = True,
 ) -> Ablation:
-    """Accuracy and answer log-probability without `heads`, beside the intact model's.
+    """Accuracy, log-probability and logit difference without `heads`, beside the intact model's.
 
-    items: items with answers; on the max-digit model, lists of digits.
-    mode: the head's output becomes its "mean" or "zero"; or its query does: "query-mean",
-        "query-zero" (it then attends evenly).
-    scope: "after-context" (on the max-digit model, ANS) or "everywhere".
-    calibration: the items over which means are taken; by default `items`. A single list of
-        digits would be its own mean, so it gets a thousand evenly spaced lists.
+    items: any prompts. Items and a toy's lists bring their own `target`.
+    mode: a head's output becomes its "mean", "zero", or with "resample" its output on `baseline`;
+        or its query does: "query-mean", "query-zero" (it then attends evenly).
+    scope: "after-context" (on a toy, ANS), "everywhere", or the "ending" shared with the baseline.
+        By default it is after the context, and everywhere in a prompt that has none.
+    start: the first position at which they are removed, in place of `scope`. -1 is the last.
+    calibration: the prompts over which means are taken. By default, for each prompt, the others
+        whose answers differ from its own; and if there are none, bundled ones.
     """
-    adapter = open_model(model)
+    adapter, where = open_model(model), Scope(scope, start)
     heads = as_heads(heads, adapter.shape, adapter.layers)
-    cases = cases_of(adapter, items, template)
-    remover = calibrated(adapter, mode, scope, cases, calibration, template, progress)
-    with bar_for("Ablating", cases, 2, progress) as bar:
-        right, logprob = remover.test(cases, [[], heads], bar.update)
+    prompts = read_targeted(model, items, target, against, template)
+    removal = Removal(
+        adapter,
+        prompts,
+        mode,
+        where,
+        calibration=calibration,
+        baseline=baseline,
+        template=template,
+        progress=progress,
+    )
+    removal.calibrate(head.layer for head in heads)
+    outcome = removal.test([[], heads], "Ablating")
     return Ablation(
-        heads, mode, scope, right, logprob, notes_on(cases, remover, calibration, right[0])
+        heads=heads,
+        mode=mode,
+        scope=where.label(prompts),
+        right=outcome.right,
+        logprobs=outcome.logprob,
+        logits=outcome.metric,
+        metric=metric_name(prompts),
+        notes=notes_on(removal, outcome.right[0]),
+        tokens=[removal.vocabulary.pieces(prompt.ids) for prompt in prompts],
+        edits=list(map(repr, adapter.edits)),
     )
 
 
-def calibrated(
-    adapter: ModelAdapter,
-    mode: str,
-    scope: str,
-    cases: Sequence[Case],
-    calibration: Any,
-    template: str | None,
-    progress: bool,
-) -> Remover:
-    remover = Remover(adapter, mode, scope)
-    if remover.needs_mean:
-        if calibration is None and digits.is_digit_model(adapter.model) and _alike(cases):
-            calibration = digits.all_lists()[::101]
-        if calibration is not None:
-            cases = cases_of(adapter, calibration, template, answered=False)
-        with bar_for("Taking means", cases, 1, progress) as bar:
-            remover.calibrate(cases, bar.update)
-    return remover
-
-
-def notes_on(
-    cases: Sequence[Case], remover: Remover, calibration: Any, intact: Tensor
-) -> list[str]:
+def notes_on(removal: Removal, intact: Tensor) -> list[str]:
     """What would make an ablation look harmless when it is not."""
-    notes, reads_text = [], remover.adapter.model.tokenizer is not None
-    if reads_text and not intact.any():
-        notes.append(
-            "The intact model gets no item right, so accuracy cannot fall. "
-            "An answer_prefix that leads up to the answer often helps."
-        )
-    if reads_text and remover.needs_mean and calibration is None and _alike(cases):
-        notes.append(
-            "The mean of one item keeps what a head reads at all its positions. "
-            "Other items as calibration=, or mode='zero', remove that too."
-        )
-    return notes
-
-
-def _alike(cases: Sequence[Case]) -> bool:
-    return all(case.ids == cases[0].ids for case in cases)
-
-
-def bar_for(label: str, cases: Sequence[Case], conditions: int, shown: bool) -> Any:
-    tokens = sum(case.start + conditions * (len(case.ids) - case.start) for case in cases)
-    return progress_bar(label, len(cases) * conditions, tokens, shown=shown)
+    if intact.any():
+        return []
+    note = "The target is never the intact model's top choice, so accuracy cannot fall."
+    advice = " An answer_prefix that leads up to the answer often helps."
+    return [note + advice * any(prompt.prompt for prompt in removal.prompts)]

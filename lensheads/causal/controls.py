@@ -4,9 +4,9 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from lensheads.causal.cases import Case, cases_of
 from lensheads.inputs.items import Item
-from lensheads.inputs.tokens import bos_ids, encode_plain
+from lensheads.inputs.reading import Tokenized, read_prompts
+from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.models.adapter import ModelAdapter
 from lensheads.results.head import Head
 
@@ -52,20 +52,19 @@ RECALL = [
 ]
 
 
-def text_cases(tokenizer: Any, window: int) -> list[Case]:
-    cases = []
+def text_controls(model: Any) -> list[Tokenized]:
+    vocabulary, controls = Vocabulary(model), []
     for opening, rest in PASSAGES:
-        bos = bos_ids(tokenizer)
-        start = len(bos + encode_plain(tokenizer, opening))
-        ids = (bos + encode_plain(tokenizer, opening + rest))[:window]
-        cases.append(Case(ids, start, list(range(start, len(ids) - 1)), ids[start + 1 :]))
-    return cases
+        start = len(vocabulary.bos() + vocabulary.split(opening))
+        ids = (vocabulary.bos() + vocabulary.split(opening + rest))[: vocabulary.window]
+        controls.append(Tokenized(ids[: start + 1], start, target=ids[start + 1 :]))
+    return controls
 
 
-def recall_cases(adapter: ModelAdapter, template: str | None) -> list[Case]:
+def recall_controls(model: Any, template: Any) -> list[Tokenized]:
     context = "Here is a quiz. Answer from memory."
     items = [Item(context, "quiz", q, answer, answer_prefix=p) for q, p, answer in RECALL]
-    return cases_of(adapter, items, template)
+    return read_prompts(model, items, template)
 
 
 def random_heads(adapter: ModelAdapter, top: Sequence[Head], seed: int) -> list[Head]:

@@ -62,7 +62,10 @@ def source_states(
         seen.append(stream[:, -1])
         raise Seen
 
-    with adapter.running([adapter.hook(0, "output" if layer else "input", see)]), suppress(Seen):
+    with (
+        adapter.running([adapter.hook(0, "block output" if layer else "residual", see)]),
+        suppress(Seen),
+    ):
         adapter.forward(tokens, depth=1)
     return seen[0]
 
@@ -79,6 +82,6 @@ def run_layer(
     hooks: Sequence[Hook] = (),
 ) -> None:
     """Run the model's own layer with `states` as its input, until a hook raises `Seen`."""
-    inject = adapter.hook(layer, "input", lambda stream: states.to(stream))
+    inject = adapter.hook(layer, "residual", lambda stream: states.to(stream))
     with adapter.running([inject, *hooks]), suppress(Seen):
         adapter.forward(tokens.to(adapter.device), depth=layer + 1)

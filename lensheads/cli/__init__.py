@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from lensheads.cli import circuits, demo, export, knockout, rank, scoring
+from lensheads.cli import circuits, demo, export, knockout, rank, scoring, train
 from lensheads.errors import LensheadsError
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ for command in (
     rank.rank,
     export.export,
     scoring.report,
-    circuits.train,
+    train.train,
 ):
     app.command()(command)
 

@@ -44,18 +44,6 @@ def ov(
         draw_circuits(loaded, out, layer, head, figures, overwrite, state=state, **options)
 
 
-def train(
-    out: c.Out,
-    seed: Annotated[int, Option(help="Each seed gives its own model.")] = 0,
-    overwrite: c.Overwrite = False,
-) -> None:
-    """Train a max-of-five-digits model of your own, in a few seconds."""
-    model = lh.toys.train_max_digit(seed=seed)
-    lh.toys.save(model, out, overwrite=overwrite)
-    c.show("Accuracy on all 100,000 lists", lh.toys.accuracy_by_maximum(model))
-    c.say(f"\nSaved in {out}. Give that folder to `lensheads ov` or lh.load.")
-
-
 def draw_circuits(
     model: Any,
     out: Path,

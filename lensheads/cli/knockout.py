@@ -7,6 +7,7 @@ from typer import Option
 
 import lensheads as lh
 from lensheads.cli import common as c
+from lensheads.errors import FileError
 
 
 def knockout(
@@ -25,33 +26,45 @@ def knockout(
     dtype: c.Dtype = None,
     device_map: c.DeviceMap = None,
 ) -> None:
-    """Remove each ranking's top heads, and see whether the answers on held-out items survive."""
-    from lensheads import files
+    """Remove each ranking's top heads, and see whether held-out answers survive. It resumes."""
+    from lensheads import folders
 
     read, counts = lh.read_items(items), c.listed(ks, "--ks", int)
-    files.claim(out, "knockout.json", lambda _: False, overwrite)
-    results = {path: lh.read_result(path) for path in scores if path.is_dir()}
-    loaded = c.load(model, device, dtype, device_map)
-    rankings: dict[str, Any] = {}
-    for path in scores:
-        if path in results:
-            names = c.listed(detectors, "--detectors", str) or results[path]
-            found = {name: results[path][name] for name in names}
-        else:
-            found = {path.stem: lh.read_scores(path, model=loaded)}
-        rankings |= {f"{path}: {n}" if n in rankings else n: s for n, s in found.items()}
-    curves = lh.knockout(
-        loaded,
-        read,
-        rankings,
-        ks=counts,
-        mode=mode,
-        scope=scope,
-        controls=controls,
-        template=c.with_line_breaks(template),
-    )
-    curves.save(out, overwrite=overwrite)
+    results = {path: lh.read_result(path) for path in scores if (path / "result.json").exists()}
+    with folders.output(out, "knockout", overwrite=overwrite):
+        loaded = c.load(model, device, dtype, device_map)
+        rankings: dict[str, Any] = {}
+        for path in scores:
+            if path in results:
+                names = c.listed(detectors, "--detectors", str) or results[path]
+                found = {name: results[path][name] for name in names}
+            else:
+                found = {path.stem: lh.read_scores(path, model=loaded)}
+            rankings |= {f"{path}: {n}" if n in rankings else n: s for n, s in found.items()}
+        curves = lh.knockout(
+            loaded,
+            read,
+            rankings,
+            ks=counts,
+            mode=mode,
+            scope=scope,
+            controls=controls,
+            template=c.with_line_breaks(template),
+            out=out,
+            overwrite=overwrite,
+        )
     frame = curves.to_frame().rename(columns={"random_accuracy": "random"})
-    shown = ("ranking", "k", "accuracy", "random", "logprob", "text_loss", "recall")
+    shown = ("ranking", "k", "accuracy", "random", "logprob", "logit", "text_loss", "recall")
     c.show("With the top k heads removed", frame[[name for name in shown if name in frame]])
     c.say("\n".join(["", *curves.notes, f"Curves, with intervals: {out / 'knockout.html'}"]))
+    for path in results:
+        _add_to_report(path, curves)
+
+
+def _add_to_report(folder: Path, curves: Any) -> None:
+    from lensheads.report.folder import add_knockout
+
+    try:
+        c.say(f"They are also in {add_knockout(folder, curves)}")
+    except FileError as error:
+        c.say(f"They were not added to the report in {folder}. {error}")

@@ -2,7 +2,7 @@
 
     credit_j = α_j        baseline = |F| / |R| · Σ_{j in R} credit_j
 
-Measured at the answer steps. Costs nothing beyond the probe.
+Measured at the answer steps. Costs nothing beyond the run that all detectors share.
 """
 
 from dataclasses import replace
@@ -14,5 +14,13 @@ def attends(read: Reading) -> Credit:
     return read.attention
 
 
-ATTENTION = Detector("attention", attends, at="answer", baseline="context", unit="attention")
+ATTENTION = Detector(
+    "attention",
+    attends,
+    at="answer",
+    baseline="context",
+    unit="attention",
+    about="How much more attention the fact gets than the rest, at the answer step.",
+    pure=True,
+)
 AUTHORS = replace(ATTENTION, baseline="visible")

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from lensheads.engine.suffix import Layout, padded
+from lensheads.engine.layout import Layout, padded
 from lensheads.errors import LensheadsError, check_choice
 from lensheads.inputs.prompt import Prompt
 from lensheads.models.adapter import ModelAdapter
@@ -29,24 +28,18 @@ BASELINES = ("context", "visible", "null")
 
 
 @dataclass(frozen=True)
-class Detector:
-    """score = the credit summed over the fact and averaged over the steps, minus the baseline.
-
-    `credit` maps a `Reading` to a [batch, head, step, source] tensor.
-    `at` names the steps: "answer", "question", "request" (from the context's end to the reply),
-    "reply" (all that was generated) or "probe" (from the context's end to the last answer step).
-    `baseline` is None, "context" (the rest of it, scaled to the fact's length), "visible" (every
-    other key, likewise) or "null" (the same sum with the question "N/A").
-    """
+class BaseDetector:
+    """What a run, a result and a page need to know about any detector."""
 
     name: str
-    credit: Callable[["Reading"], Tensor]
     _: KW_ONLY
     at: str = "answer"
     baseline: str | None = None
     unit: str = "score"
-    keep: Callable[[Tensor], Tensor] | None = None  # which of a span's tokens count
-    runs: Callable[..., Any] | None = None  # for a detector that needs runs of its own
+    unit_with_final_norm: str | None = None  # where that option changes it
+    about: str = ""  # one sentence for a reader
+    if_zero: str = "no head earned any credit"  # why every score may be zero
+    version: int = 1  # raised when the definition changes, so that no run resumes across that
 
     def __post_init__(self) -> None:
         check_choice("place to measure", self.at, STEPS)
@@ -59,14 +52,42 @@ class Detector:
     def needs_answer(self) -> bool:
         return self.at not in ("question", "request")
 
+    @property
+    def needs_runs(self) -> bool:
+        """Whether it needs more than the one run that every `Detector` reads."""
+        return not isinstance(self, Detector)
+
+
+@dataclass(frozen=True)
+class Detector(BaseDetector):
+    """score = the credit summed over the fact and averaged over the steps, minus the baseline.
+
+    `credit` maps a `Reading` to a [batch, head, step, source] tensor.
+    `at` names the steps: "answer", "question", "request" (from the context's end to the reply),
+    "reply" (all that was generated) or "probe" (from the context's end to the last answer step).
+    `baseline` is None, "context" (the rest of it, scaled to the fact's length), "visible" (every
+    other key, likewise) or "null" (the same sum with the question "N/A").
+    """
+
+    credit: Callable[["Reading"], Tensor]
+    _: KW_ONLY
+    keep: Callable[[Tensor], Tensor] | None = None  # which of a span's tokens count
+    pure: bool = False  # the credit changes no tensor in place, so it can share them with others
+
 
 class Steps:
     """The steps of one kind in a batch of prompts: all that is the same in every layer."""
 
     def __init__(
-        self, adapter: ModelAdapter, prompts: Sequence[Prompt], layout: Layout, at: str
+        self,
+        adapter: ModelAdapter,
+        prompts: Sequence[Prompt],
+        layout: Layout,
+        at: str,
+        final_norm: bool,
     ) -> None:
         self.adapter, self.prompts, self.layout = adapter, prompts, layout
+        self.final_norm = final_norm
         self.positions = [STEPS[at](prompt) for prompt in prompts]
         self.queries, real = layout.queries(self.positions)
         self.weights = real / real.sum(dim=1, keepdim=True).clamp(min=1)
@@ -79,7 +100,9 @@ class Steps:
 
     @cached_property
     def unembedding(self) -> Float[Tensor, "batch step d_model"]:
-        return self.adapter.W_U.T[self.targets].float()
+        """In true logit units it is centred, since the softmax ignores a shift of all logits."""
+        columns = self.adapter.W_U.T[self.targets].float()
+        return columns - self.adapter.mean_unembedding if self.final_norm else columns
 
     @cached_property
     def answer_in_fact(self) -> Bool[Tensor, "batch source"]:
@@ -89,35 +112,28 @@ class Steps:
 class Reading:
     """What one layer's heads read and write at a detector's steps. All of it is in float32."""
 
-    def __init__(self, view: LayerAttention, steps: Steps) -> None:
-        self._view, self._steps = view.at(steps.queries), steps
-        self.layer: int = view.layer
-        self._device = view.pattern.device
+    def __init__(self, seen: LayerAttention, steps: Steps) -> None:
+        self._seen, self._steps = seen.at(steps.queries), steps
+        self.layer: int = seen.layer
+        self._device = seen.pattern.device
 
     @cached_property
     def attention(self) -> Credit:
         """α_j"""
-        return self._view.pattern.float()
+        return self._seen.pattern.float()
 
     @cached_property
     def write(self) -> Credit:
         """u_y · W_O v_j: the push toward the step's token y, if the head attended to j alone."""
         adapter, toward = self._steps.adapter, self._steps.unembedding
-        if self._view.final_scale is not None:
-            toward = adapter.through_final_norm(toward, self._view.final_scale)
-        return self._view.along(self._view.projection.pull(toward.to(self._device)))
-
-    @property
-    def slope(self) -> Credit:
-        """a · v_j · ∂m/∂z, in the runs that `effect` makes. a is the attention on the fact."""
-        if self._view.gradient is None:
-            raise LensheadsError("This run has no gradients: only `effect` takes them.")
-        return self._view.along(self._view.gradient)
+        if self._steps.final_norm:
+            toward = adapter.through_final_norm(toward, self._seen.final_scale)
+        return self._seen.along(self._seen.projection.pull(toward.to(self._device)))
 
     @property
     def values(self) -> Float[Tensor, "batch head source d_head"]:
         """v_j, for each query head."""
-        values = self._view.values.float()
+        values = self._seen.values.float()
         return values.repeat_interleave(self._steps.adapter.n_heads // values.shape[1], dim=1)
 
     @property

@@ -1,26 +1,54 @@
 """The effect detector: how much of the answer depends on this head's reading of the fact?
 
-    credit_j = Σ_t ∫ α_tj · a_t v_j · ∂m/∂z_t dg
+    α_j → α_j · (1 − a · (1 − g_j))        credit_j = ∫ ∂m/∂g_j dg
 
-t runs over the tokens after the context, m is the answer's log-odds, and a_t is the share of the
-head's attention that is on the fact. As one gate g closes, every head loses that share of what it
-reads from the fact, and the scores add up to the fall in m, by whatever route the heads act.
+This is the attention of every token after the context. a is the share of it that is on the fact,
+and m is the answer's log-odds. As the gates g of the fact's tokens close, every head loses that
+share of what it reads from the fact, and the scores add up to the fall in m, by any route.
 
-Without a_t, much credit goes to late heads whose attention is spread out, and whose removal changes
+Without a, much credit goes to late heads whose attention is spread out, and whose removal changes
 little. The gradient at g = 1 alone would miss heads whose loss others make up for.
-Costs four forward and backward passes over the probe alone. This detector is our own.
+Costs four forward and backward passes over the tokens after the context. This detector is our own.
 """
 
-from functools import partial
+from dataclasses import dataclass
 
-from lensheads.detectors.detector import Credit, Detector, Reading
-from lensheads.detectors.gated import integrate
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from lensheads.detectors.detector import BaseDetector
+
+Pattern = Float[Tensor, "batch position head source"]
 
 
-def moves(read: Reading) -> Credit:
-    return read.attention * read.slope * read.n_steps
+def gated(
+    fact: Int[Tensor, " fact"],
+    sources: Int[Tensor, " gated"],
+    gates: Float[Tensor, "head gated"],
+    pattern: Pattern,
+) -> Pattern:
+    share = pattern[..., fact].sum(dim=-1, keepdim=True)
+    lost = pattern[..., sources] * share * (1 - gates.to(pattern.device))
+    return pattern.index_add(-1, sources.to(pattern.device), -lost.to(pattern.dtype))
 
 
-EFFECT = Detector(
-    "effect", moves, at="probe", unit="log-odds of the answer", runs=partial(integrate, midpoints=4)
+def log_odds(logits: Float[Tensor, "step vocab"], answer: Int[Tensor, " step"]) -> Tensor:
+    """m: an answer token's logit minus the log-sum-exp of all others, averaged over the answer."""
+    own = logits.take_along_dim(answer[:, None], dim=-1)[:, 0]
+    others = logits.scatter(-1, answer[:, None], -torch.inf).logsumexp(dim=-1)
+    return (own - others).mean()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect(BaseDetector):
+    midpoints: int  # the gates at which the gradient is taken
+
+
+EFFECT = Effect(
+    "effect",
+    at="probe",
+    unit="log-odds of the answer",
+    about="How much the answer’s log-odds owe to this head’s reading of the fact.",
+    midpoints=4,
 )

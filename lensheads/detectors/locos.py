@@ -16,5 +16,15 @@ def pushes(read: Reading) -> Credit:
     return read.attention * read.write
 
 
-LOCOS = Detector("locos", pushes, at="answer", baseline="context", unit="push toward the answer")
+LOCOS = Detector(
+    "locos",
+    pushes,
+    at="answer",
+    baseline="context",
+    unit="push toward the answer",
+    unit_with_final_norm="centred logits",
+    about="How much more the head pushes toward the answer from the fact than from elsewhere.",
+    version=2,
+    pure=True,
+)
 AUTHORS = replace(LOCOS, baseline="visible")

@@ -2,7 +2,7 @@
 
     credit_j = α_j        baseline = the same sum, with the question "N/A"
 
-Measured at the question's tokens, so it needs no answer. Costs a second, very short probe.
+Measured at the question's tokens, so it needs no answer. Costs a second, very short run.
 Zhang, Yin, Yen, Chen and Ye, arXiv 2506.09944.
 """
 
@@ -24,5 +24,13 @@ def not_outliers(difference: Float[Tensor, "*any token"]) -> Bool[Tensor, "*any 
     return difference > floor
 
 
-QRHEAD = Detector("qrhead", attends, at="question", baseline="null", unit="attention")
+QRHEAD = Detector(
+    "qrhead",
+    attends,
+    at="question",
+    baseline="null",
+    unit="attention",
+    about="How much more attention the fact gets from the question than from “N/A”.",
+    pure=True,
+)
 AUTHORS = replace(QRHEAD, at="request", keep=not_outliers)

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lensheads.detectors.detector import Credit, Detector, Reading, Steps
-from lensheads.engine.suffix import Layout
+from lensheads.engine.layout import Layout
 from lensheads.errors import LensheadsError
 from lensheads.inputs.prompt import Prompt
 from lensheads.models.adapter import ModelAdapter
@@ -22,10 +22,9 @@ Terms = Float[Tensor, "2 item layer head"]
 
 
 class CreditSums:
-    """Sums credits over one probe of a batch of prompts.
+    """Sums credits over one run of a batch of prompts.
 
     For the rows in `detailed`, it also keeps every head's credit for each source token.
-    `fact_only` skips all other sources, for credits that need no baseline and no comparison.
     """
 
     def __init__(
@@ -37,47 +36,46 @@ class CreditSums:
         *,
         views: Sequence[Detector] = (),
         detailed: Sequence[int] = (),
-        fact_only: bool = False,
+        final_norm: bool = False,
     ) -> None:
-        self.fact_only = fact_only and not detailed
+        self.final_norm = final_norm
         self.adapter, self.prompts, self.layout = adapter, prompts, layout
         self.detectors, self.views, self.detailed = detectors, views if detailed else (), detailed
         kinds = dict.fromkeys(d.at for d in (*self.detectors, *self.views))
-        self.steps = {at: Steps(adapter, prompts, layout, at) for at in kinds}
+        self.steps = {at: Steps(adapter, prompts, layout, at, final_norm) for at in kinds}
         self._fact = layout.columns([prompt.fact for prompt in prompts])[0]
         self._rest = {
             d.name: self._rest_weights(d) for d in detectors if d.baseline in ("context", "visible")
         }
         self._sums: dict[tuple[str, str | int], dict[int, Tensor]] = defaultdict(dict)
 
-    def recorder(self, *, final_norm: bool = False) -> AttentionRecorder:
+    def recorder(self) -> AttentionRecorder:
         """The hooks that feed these sums."""
         checked = torch.cat([steps.queries for steps in self.steps.values()], dim=1)
-        return AttentionRecorder(self.adapter, self.read, checked=checked, final_scale=final_norm)
+        return AttentionRecorder(
+            self.adapter, self.read, checked=checked, final_scale=self.final_norm
+        )
 
     @torch.no_grad()
-    def read(self, view: LayerAttention) -> None:
-        device = view.pattern.device
-        if self.fact_only:
-            view = view.among(self._fact)
-        readings = {at: Reading(view, steps) for at, steps in self.steps.items()}
+    def read(self, seen: LayerAttention) -> None:
+        device = seen.pattern.device
+        readings = {at: Reading(seen, steps) for at, steps in self.steps.items()}
         for detector in self.detectors:
-            # A user's credit may work in place, so it does not share its tensors.
-            shared = str(getattr(detector.credit, "__module__", "")).startswith("lensheads.")
-            reading = readings[detector.at] if shared else Reading(view, self.steps[detector.at])
+            at = detector.at
+            reading = readings[at] if detector.pure else Reading(seen, self.steps[at])
             credit = _credit(detector, reading)
             fact = self._fact.to(device)[:, None, None]
-            on_fact = credit if self.fact_only else credit.take_along_dim(fact, dim=-1)
-            self._sums[detector.name, "fact"][view.layer] = self._mean(detector, on_fact)
+            on_fact = credit.take_along_dim(fact, dim=-1)
+            self._sums[detector.name, "fact"][seen.layer] = self._mean(detector, on_fact)
             if (rest := self._rest.get(detector.name)) is not None:
                 baseline = einsum(credit, rest.to(device), "b head step j, b step j -> b head")
-                self._sums[detector.name, "baseline"][view.layer] = baseline
+                self._sums[detector.name, "baseline"][seen.layer] = baseline
         for detector in self.views:
             by_source = self._mean(detector, _credit(detector, readings[detector.at]))
             for row in self.detailed:
                 first = self.layout.shift[row]
                 kept = by_source[row, :, first : first + self.prompts[row].start]
-                self._sums[detector.name, row][view.layer] = kept.to("cpu", copy=True)
+                self._sums[detector.name, row][seen.layer] = kept.to("cpu", copy=True)
 
     def terms(self, detector: Detector, null: "CreditSums | None" = None) -> Terms:
         """Each prompt's fact and baseline terms. `null` holds the sums of the "N/A" run."""

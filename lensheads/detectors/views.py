@@ -13,6 +13,7 @@ def writes(read: Reading) -> Credit:
 
 def views(question_at: str, *, answered: bool) -> tuple[list[Detector], Detector]:
     """The views of the real run, and the view of the "N/A" run."""
-    question = Detector("question", attends, at=question_at)
-    at_answer = [Detector("answer", attends), Detector("write", writes), Detector("push", pushes)]
-    return [question, *(at_answer if answered else [])], replace(question, name="null")
+    question = Detector("question", attends, at=question_at, pure=True)
+    credits = {"answer": attends, "write": writes, "push": pushes} if answered else {}
+    at_answer = [Detector(name, credit, pure=True) for name, credit in credits.items()]
+    return [question, *at_answer], replace(question, name="null")

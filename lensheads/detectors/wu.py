@@ -6,6 +6,8 @@ Measured at the answer steps, with no baseline. Costs one argmax for each head a
 Wu, Wang, Xiao, Peng and Fu, arXiv 2404.15574.
 """
 
+from dataclasses import replace
+
 import torch
 
 from lensheads.detectors.detector import Credit, Detector, Reading
@@ -23,6 +25,13 @@ def copies_of_the_answer(read: Reading) -> Credit:
     return copies(read) * read.answer_in_fact * read.n_steps / length
 
 
-UNIT = "share of answer tokens copied"
-WU = Detector("wu", copies, at="answer", unit=UNIT)
-AUTHORS = Detector("wu", copies_of_the_answer, at="reply", unit=UNIT)
+WU = Detector(
+    "wu",
+    copies,
+    at="answer",
+    unit="share of answer tokens copied",
+    about="How often the head looks hardest at the very token being written, inside the fact.",
+    if_zero="no head's top key was the answer token inside the fact",
+    pure=True,
+)
+AUTHORS = replace(WU, credit=copies_of_the_answer, at="reply")

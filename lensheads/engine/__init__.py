@@ -1,1 +1,1 @@
-"""The engine: prefill a context once, then probe the few tokens after it. It knows no detector."""
+"""The engine: prefill a context once, then run the few tokens after it. It knows no detector."""

@@ -1,4 +1,4 @@
-"""Greedy decoding on a prefilled past."""
+"""Greedy decoding on a prefilled cache."""
 
 from collections.abc import Callable, Sequence
 
@@ -25,16 +25,13 @@ def decode(
     if prefix.cache is not None:
         tails = [rows[i][length:-1] for i, length in zip(live, prefix.lengths, strict=True)]
         prefix.extend(tails)
-        run, _ = adapter.fastest()
 
     while live:
         so_far = [rows[i] + outputs[i] for i in live]
         if prefix.cache is None:
             logits = SuffixRun(prefix, so_far).logits([[len(row) - 1] for row in so_far])[:, 0]
         else:
-            tokens, options = prefix.inputs([row[-1:] for row in so_far])
-            with adapter.running():
-                logits = run(tokens, **options)
+            logits = prefix.step([row[-1:] for row in so_far])
             prefix.advance(1)
         if logits.isnan().any():
             raise not_finite(adapter, "as logits")

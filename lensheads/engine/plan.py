@@ -1,11 +1,8 @@
 """The order of the work: short contexts in batches, and long ones so that neighbours share most."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from tqdm.auto import tqdm
 
 from lensheads.engine.budget import Budget
 from lensheads.models.adapter import ModelAdapter
@@ -38,11 +35,3 @@ def plan(adapter: ModelAdapter, jobs: Sequence[Job]) -> list[list[int]]:
             longest, held = jobs[i].length, jobs[i].start
     rest = sorted(set(range(len(jobs))).difference(short), key=lambda i: (jobs[i].key, i))
     return batches + [[i] for i in rest]
-
-
-def progress_bar(label: str, total: int, tokens: int, *, shown: bool = True) -> Any:
-    """A bar that appears at once for a long job, and otherwise only if the job drags."""
-    delay = 0 if tokens > 4000 else 2
-    return tqdm(
-        desc=label, total=total, delay=delay, leave=False, disable=not shown, file=sys.stderr
-    )

@@ -3,11 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from lensheads.engine.budget import Budget
+from lensheads.engine.budget import Budget, require_room_for_whole_pass
 from lensheads.engine.prefix import PrefixCache
 from lensheads.models.adapter import ModelAdapter
-
-_ONE_PASS = 2048  # up to this length, a user's hooks see each prompt whole, as they expect
 
 
 class Prefiller:
@@ -18,16 +16,15 @@ class Prefiller:
         self._held: tuple[list[int], PrefixCache] | None = None
 
     def prefill(self, contexts: Sequence[list[int]], *, longest: int) -> PrefixCache:
-        """A past with one row for each context. `longest` is the length that probes will reach."""
+        """A cache with one row for each context. Its prompts will reach the length `longest`."""
         adapter = self.adapter
         switched = adapter.rope_switch is not None and longest > adapter.rope_switch
-        if switched and len(contexts[0]) > (adapter.rope_switch or 0):
-            prefix = PrefixCache.empty(
-                adapter
-            )  # only a single chunk is rotated as the probe will be
+        if switched and adapter.keeps_cache and len(contexts[0]) > (adapter.rope_switch or 0):
+            prefix = PrefixCache.empty(adapter)  # only one chunk is rotated as the suffix will be
             prefix.extend(contexts, at_once=True, depth=self.depth)
             return prefix
-        if switched or not adapter.keeps_cache or (adapter.hooked and longest <= _ONE_PASS):
+        if switched or not adapter.keeps_cache:
+            require_room_for_whole_pass(adapter, longest)
             return PrefixCache(adapter, None, [0] * len(contexts))
 
         shared = common_beginning(contexts)
@@ -42,7 +39,7 @@ class Prefiller:
         self._held = None
 
     def _take(self, tokens: list[int]) -> PrefixCache:
-        """The held past, cut back to what it shares with `tokens`. A failure then leaves none."""
+        """The held cache, cut back to what it shares with `tokens`. A failure then leaves none."""
         held, self._held = self._held, None
         keep = len(common_beginning([held[0], tokens])) if held else 0
         if not held or not keep or (self.adapter.hybrid and keep < len(held[0])):

@@ -9,15 +9,16 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from lensheads.engine.budget import Budget
+from lensheads.engine.editor import Editor
+from lensheads.engine.edits import first_position
 from lensheads.models.adapter import ModelAdapter
 
 
@@ -34,6 +35,7 @@ class _Layer(DynamicLayer):
     rows: list[int] | None = None  # the stored row that each batch row reads
     grows = True
     last = False
+    held = 0  # the cache's width, which a layer that is skipped must report too
     on_values: Callable[[Tensor], None] | None = None
 
     def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -47,6 +49,9 @@ class _Layer(DynamicLayer):
             self.on_values(values)
         return keys, values
 
+    def get_seq_length(self) -> int:
+        return self.held
+
     def _after(self, old: Tensor, new: Tensor) -> Tensor:
         if len(old) == 1:
             old = old.expand(len(new), -1, -1, -1)
@@ -57,7 +62,7 @@ class _Layer(DynamicLayer):
 
 @dataclass
 class PrefixCache:
-    """`lengths[i]` tokens of row i are in `cache`. With no cache, a probe runs whole rows."""
+    """`lengths[i]` tokens of row i are in `cache`. With no cache, whole rows are run."""
 
     adapter: ModelAdapter
     cache: Any
@@ -82,7 +87,7 @@ class PrefixCache:
         grows: bool = True,
         on_values: Callable[[Tensor], None] | None = None,
     ) -> "PrefixCache":
-        """An independent past for these rows, which may repeat. No key or value is copied."""
+        """An independent cache for these rows, which may repeat. No key or value is copied."""
         rows = list(range(len(self.lengths)) if rows is None else rows)
         cache = copy.copy(self.cache)
         if cache is not None:
@@ -101,6 +106,8 @@ class PrefixCache:
         tokens = torch.tensor([[*tail, *[0] * (size - len(tail))] for tail in tails], device=device)
         if self.cache is None:
             return tokens, {}
+        for layer in self.adapter.layers:
+            self.cache.layers[layer].held = self.width
         options: dict[str, Any] = {"past_key_values": self.cache, "use_cache": True}
         if any(self.padding):
             columns = torch.arange(self.width + size, device=device)
@@ -112,28 +119,40 @@ class PrefixCache:
     def extend(
         self, tails: Sequence[Sequence[int]], *, depth: int | None = None, at_once: bool = False
     ) -> None:
-        """Read more tokens, with no hooks and no logits, as far up as layer `depth`."""
-        size = max(map(len, tails))
-        if not size:
+        """Read more tokens, with no logits, as far up as layer `depth`."""
+        if not (size := max(map(len, tails))):
             return
+        before, budget = self.lengths, Budget.of(self.adapter)
         top = self.cache.layers[(depth or self.adapter.n_layers) - 1]
-        before, (run, fused), budget = self.lengths, self.adapter.fastest(), Budget.of(self.adapter)
-        if not fused:  # eager attention takes chunk × length for each head
-            first = chunk = budget.short // 2
-        else:  # with nothing cached, fused attention needs no mask and is at its fastest
-            first, chunk = budget.chunk if self.width else budget.batch, budget.chunk
-        first = size if at_once else first
-        top.last = not self.adapter.hooked  # hooks are owed every activation
-        with self.adapter.running():
-            for start, end in pairwise([0, *range(first, size, chunk), size]):
-                tokens, options = self.inputs([tail[start:end] for tail in tails])
-                with suppress(_Enough):
-                    run(tokens, **options)
-                self.advance(tokens.shape[1])
+        top.last, done = True, 0
+        while done < size:
+            # Eager attention takes chunk × length for each head. With nothing cached, fused
+            # attention needs no mask and is at its fastest.
+            count = budget.short // 2
+            if (free := self._unedited()) > 0 and self.adapter.fuses_attention:
+                count = min(free, budget.chunk if self.width else budget.batch)
+            end = size if at_once else done + count
+            with suppress(_Enough):
+                self.step([tail[done:end] for tail in tails])
+            self.advance(min(end, size) - done)
+            done = end
         top.last = False
         self.lengths = [length + len(tail) for length, tail in zip(before, tails, strict=True)]
         if any(spare := [size - len(tail) for tail in tails]):
             self._roll(spare)
+
+    def step(self, tails: Sequence[Sequence[int]]) -> Float[Tensor, "batch vocab"]:
+        """One pass over the next tokens, for the last one's logits. `advance` must follow it."""
+        adapter, (tokens, options) = self.adapter, self.inputs(tails)
+        if adapter.fused_copy is not None and self._unedited() >= tokens.shape[1]:
+            with adapter.running(continued=self.width > 0):
+                return adapter.fused_copy(tokens, logits_to_keep=1, **options).logits[:, -1]
+        with adapter.running(Editor(adapter, self.padding, self.width).hooks()):
+            return adapter.model(tokens, logits_to_keep=1, **options)[:, -1]
+
+    def _unedited(self) -> int:
+        """How many more tokens come before the first position of the model's edits."""
+        return first_position(self.adapter.edits) - max(self.lengths)
 
     def advance(self, count: int) -> None:
         self.lengths, self.width = [n + count for n in self.lengths], self.width + count

@@ -1,105 +1,147 @@
-"""Phase two: run the tokens after the context through the hooked model, on a prefilled past."""
+"""Phase two: run the tokens after a prefix through the hooked model, under any edits."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from torch import Tensor
+from torch.nn.functional import pad
 
+from lensheads.engine.budget import Budget
+from lensheads.engine.editor import Editor
+from lensheads.engine.edits import Edit
+from lensheads.engine.layout import Layout, Positions, padded
 from lensheads.engine.prefix import PrefixCache
 from lensheads.models.adapter import Hook
 from lensheads.models.recorder import AttentionRecorder, not_finite
+from lensheads.models.sites import site_hooks
 
-Positions = Sequence[Sequence[int]]  # for each row of a batch
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where a prompt's positions lie in the tensors that hooks see.
-
-    Position p of row i is source column p + shift[i], and query p + shift[i] − first.
-    """
-
-    shift: list[int]
-    first: int
-    width: int
-    device: torch.device
-
-    def columns(self, positions: Positions) -> tuple[Int[Tensor, "b n"], Bool[Tensor, "b n"]]:
-        """Source columns, padded with the last one, and which of them are real."""
-        size = max(1, *map(len, positions))
-        rows = [[p + shift for p in row] for row, shift in zip(positions, self.shift, strict=True)]
-        columns = [row + (row[-1:] or [self.first]) * (size - len(row)) for row in rows]
-        real = torch.arange(size) < torch.tensor([len(row) for row in rows])[:, None]
-        return torch.tensor(columns, device=self.device), real.to(self.device)
-
-    def queries(self, positions: Positions) -> tuple[Int[Tensor, "b n"], Bool[Tensor, "b n"]]:
-        columns, real = self.columns(positions)
-        return columns - self.first, real
-
-    def mask(self, positions: Positions) -> Bool[Tensor, "batch source"]:
-        columns, real = self.columns(positions)
-        marks = torch.zeros(len(columns), self.width, device=self.device)
-        return marks.scatter_add(1, columns, real.float()) > 0
-
-    def spread(self, ids: Positions) -> Int[Tensor, "batch source"]:
-        """Each row's token ids by column, and −1 where it has none."""
-        rows = [[-1] * shift + list(row) for row, shift in zip(ids, self.shift, strict=True)]
-        padded = [row[: self.width] + [-1] * (self.width - len(row)) for row in rows]
-        return torch.tensor(padded, device=self.device)
+Site = tuple[int, str]  # a layer, and a site of it
 
 
 class SuffixRun:
-    """One run of whole `rows` of token ids, of which `past` already holds the beginnings."""
+    """One run of whole `rows` of token ids, of which `prefix` already holds the beginnings.
 
-    def __init__(self, prefix: PrefixCache, rows: Positions) -> None:
-        self.prefix, self.adapter = prefix, prefix.adapter
-        self.tails = [row[length:] for row, length in zip(rows, prefix.lengths, strict=True)]
-        width = prefix.width + max(map(len, self.tails))
-        self.layout = Layout(prefix.padding, prefix.width, width, self.adapter.device)
+    edits: those of each row. They must not begin inside the prefix.
+    last: each row's last position that matters. Only a user's hooks see the tokens after it.
+    resume: a layer, and the stream that enters it. The layers below do not run.
 
-    def run(
+    The prefix is left as it was, so it serves any number of runs.
+    """
+
+    def __init__(
         self,
-        hooks: Sequence[Hook] = (),
+        prefix: PrefixCache,
+        rows: Positions,
+        edits: Sequence[Sequence[Edit]] = (),
         *,
-        recorder: AttentionRecorder | None = None,
-        depth: int | None = None,
+        last: Sequence[int] | None = None,
+        resume: tuple[int, Tensor] | None = None,
     ) -> None:
-        """Run for the hooks' sake. The past is left as it was, so it can be probed again."""
-        self._forward(hooks, recorder, None, depth, grad=False)
+        self.prefix, self.adapter, self.edits, self.resume = prefix, prefix.adapter, edits, resume
+        if last is not None and not self.adapter.hooked:
+            rows = [row[: end + 1] for row, end in zip(rows, last, strict=True)]
+        self.tails = [row[length:] for row, length in zip(rows, prefix.lengths, strict=True)]
+        self.size = max(map(len, self.tails))
+        width = prefix.width + self.size
+        self.layout = Layout(prefix.padding, prefix.width, width, self.adapter.device)
+        self._watchers: list[tuple[Site, Callable[[Tensor, int], None]]] = []
+        self._pieces: dict[Site, list[Tensor]] = defaultdict(list)
+
+    def watch(self, site: Site, function: Callable[[Tensor, int], None]) -> None:
+        """Show `function` the site, as edited, with the first query of each piece of the run."""
+        self._watchers.append((site, function))
+
+    def keep(self, sites: Collection[Site]) -> "SuffixRun":
+        """Keep these sites for `kept`."""
+        for site in sites:
+            self.watch(site, partial(self._keep, site))
+        return self
+
+    def kept(self, layer: int, site: str) -> Float[Tensor, "batch query head width"]:
+        pieces = self._pieces[layer, site]
+        if len(pieces) > 1:  # a pattern's early pieces have fewer sources
+            width = pieces[-1].shape[-1]
+            pieces[:] = [torch.cat([pad(p, (0, width - p.shape[-1])) for p in pieces], dim=1)]
+        return pieces[0]
+
+    def length(self, row: int) -> int:
+        """How many of the row's tokens the model has read when this run ends."""
+        return self.prefix.lengths[row] + len(self.tails[row])
+
+    def ending(
+        self, layer: int, site: str, row: int, count: int
+    ) -> Float[Tensor, "position head width"]:
+        """What was kept of one row's last `count` positions, with no padding."""
+        end = len(self.tails[row])
+        kept = self.kept(layer, site)[row, end - count : end]
+        return kept[..., self.layout.shift[row] :] if site == "pattern" else kept
+
+    def run(self, *, recorder: AttentionRecorder | None = None, depth: int | None = None) -> None:
+        """Run for the sake of what is recorded, as far up as layer `depth`."""
+        self._forward(recorder, None, depth=depth)
 
     def logits(
         self,
         steps: Positions,
-        hooks: Sequence[Hook] = (),
         *,
         recorder: AttentionRecorder | None = None,
+        columns: Positions | None = None,
         grad: bool = False,
     ) -> Float[Tensor, "batch step vocab"]:
-        """Run, and return the logits at these positions of each row."""
-        logits = self._forward(hooks, recorder, self.layout.queries(steps)[0], None, grad)
+        """Run, for the logits at these positions of each row; with `columns`, of those tokens."""
+        ids = None if columns is None else padded(columns, self.adapter.device)[0]
+        logits = self._forward(recorder, self.layout.queries(steps)[0], grad, columns=ids)
         if not logits.isfinite().all():
             raise not_finite(self.adapter, "as logits")
         return logits
 
+    def _keep(self, site: Site, activation: Tensor, first: int) -> None:
+        self._pieces[site].append(activation.detach())
+
     def _forward(
-        self,
-        hooks: Sequence[Hook],
-        recorder: AttentionRecorder | None,
-        steps: Any,
-        depth: int | None,
-        grad: bool,
+        self, recorder: AttentionRecorder | None, steps: Any, grad: bool = False, **options: Any
     ) -> Any:
-        prefix = self.prefix.fork(grows=False, on_values=recorder.see_values if recorder else None)
-        recording = recorder.hooks(cached=prefix.cache is not None, depth=depth) if recorder else []
-        tokens, options = prefix.inputs(self.tails)
-        with self.adapter.running([*hooks, *recording], grad=grad):
-            logits = self.adapter.forward(tokens, logits_at=steps, depth=depth, **options)
+        """A long suffix goes in pieces, so that attention takes memory in step with its length."""
+        adapter, cached = self.adapter, self.prefix.cache is not None
+        whole = recorder or grad or not cached or adapter.rope_switch
+        piece = self.size if whole else Budget.of(adapter).short
+        on_values = recorder.see_values if recorder else None
+        prefix, logits = self.prefix.fork(grows=piece < self.size, on_values=on_values), None
+
+        for first in range(0, self.size, piece):
+            tokens, inputs = prefix.inputs([tail[first : first + piece] for tail in self.tails])
+            editor = Editor(adapter, prefix.padding, prefix.width, self.edits)
+            hooks = editor.hooks() + self._watching(first)
+            if recorder:
+                recorder.output_edits = editor.output_edits
+                hooks += recorder.hooks(cached=cached, depth=options.get("depth"))
+            if self.resume:
+                inputs["resume"] = self.resume[0], self.resume[1][:, first : first + piece]
+            if steps is not None and (here := (steps >= first) & (steps < first + piece)).any():
+                inputs["logits_at"] = (steps - first).clamp(0, tokens.shape[1] - 1)
+            with adapter.running(hooks, grad=grad):
+                found = adapter.forward(tokens, **inputs, **options)
+            if found is not None:
+                logits = found if logits is None else torch.where(here[..., None], found, logits)
+            prefix.advance(tokens.shape[1])
         if recorder:
             recorder.confirm()
         return logits
+
+    def _watching(self, first: int) -> list[Hook]:
+        hooks = []
+        for (layer, site), function in self._watchers:
+            see = partial(_shown, function, first)
+            hooks += site_hooks(self.adapter, layer, site, see, lambda: len(self.tails))
+        return hooks
+
+
+def _shown(function: Callable[[Tensor, int], None], first: int, activation: Tensor) -> None:
+    function(activation, first)
 
 
 def grade(
@@ -110,8 +152,3 @@ def grade(
     logprobs = logits.log_softmax(dim=-1).take_along_dim(targets[..., None], dim=-1)[..., 0]
     right = (logits.argmax(dim=-1) == targets) | ~real
     return right.all(dim=-1).cpu(), (logprobs * real).sum(dim=-1).cpu()
-
-
-def padded(rows: Positions, device: torch.device) -> tuple[Int[Tensor, "b n"], Bool[Tensor, "b n"]]:
-    """Ragged rows of numbers as one tensor, and which of its entries are real."""
-    return Layout([0] * len(rows), 0, 0, device).columns(rows)

@@ -1,9 +1,7 @@
 """An item as the model sees it: tokens, and the positions of each part."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -12,66 +10,52 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from lensheads.errors import LensheadsError, ModelError
+from lensheads.aliases import Items, Model, TemplateLike
+from lensheads.errors import LensheadsError
 from lensheads.inputs.items import Item, as_items
-from lensheads.inputs.text import Span, find_answer, shorten
-from lensheads.inputs.tokens import Tokens, bos_of, encode, tokenizer_of
+from lensheads.inputs.template import FixedText, Template, fixed_text
+from lensheads.inputs.text import Span, find_answer, gap
+from lensheads.inputs.tokens import Tokens, encode_within, text_opening, tokenizer_of
 
 NULL_QUESTION = "N/A"
-CHAT_TEMPLATE = "{context}\n\nQuestion: {question}"
-PLAIN_TEMPLATE = CHAT_TEMPLATE + "\nAnswer:"
-
-_PLACEHOLDER = re.compile(r"\{(?:context|question)\}")
-_CHAT_DATE = date(2024, 7, 26)  # some chat templates print today's date, which would move scores
-_GLANCE = 1_000_000  # characters that are tokenised before a huge prompt is refused
 
 
 @dataclass(frozen=True)
 class PromptTemplate:
-    """One model's fixed text: before the context, before the question and before the reply."""
+    """A Template on one model."""
 
     tokenizer: Any
     window: int
     device: Any
-    chat: bool
-    opening: str
-    middle: str
-    closing: str
+    template: Template
+    opening: str  # what the model puts before plain text
+    _by_system: dict[str, "PromptTemplate"] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, model: Any, template: str | None = None) -> "PromptTemplate":
-        tokenizer = tokenizer_of(model)
-        chat = bool(tokenizer.chat_template)
-        if template is None:
-            template = CHAT_TEMPLATE if chat else PLAIN_TEMPLATE
-        if _PLACEHOLDER.findall(template) != ["{context}", "{question}"]:
-            raise LensheadsError(
-                "A template holds {context} once and then {question} once, since a question can "
-                f"only attend to what comes before it. Got {shorten(template)!r}."
-            )
-        if chat:
-            text = tokenizer.apply_chat_template(
-                [{"role": "user", "content": template}],
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-                strftime_now=_CHAT_DATE.strftime,
-            )
-        else:
-            bos = bos_of(tokenizer)
-            text = bos + template.removeprefix(bos)
-        parts = _PLACEHOLDER.split(text)
-        if len(parts) != 3:
-            raise ModelError("This model's chat template does not print the user's turn once.")
-        return cls(tokenizer, int(model.cfg.n_ctx), model.W_U.device, chat, *parts)
+    def of(cls, model: Any, template: Any = None) -> "PromptTemplate":
+        sizes = int(model.cfg.n_ctx), model.W_U.device
+        made = cls(tokenizer_of(model), *sizes, Template.of(template), text_opening(model))
+        assert made.fixed  # a template that cannot be printed fails here, before any work
+        return made
+
+    @cached_property
+    def fixed(self) -> FixedText:
+        return fixed_text(self.tokenizer, self.template, self.opening)
+
+    @property
+    def chat(self) -> bool:
+        return bool(self.template.chat_source(self.tokenizer))
 
     @property
     def text(self) -> str:
-        return f"{self.opening}{{context}}{self.middle}{{question}}{self.closing}"
+        fixed = self.fixed
+        return (
+            f"{fixed.opening}{{context}}{fixed.middle}{{question}}{fixed.closing}{fixed.gap or ''}"
+        )
 
     def prompt(self, item: Item) -> "Prompt":
         texts = item.context, item.spans, item.question, item.answer_prefix, item.answer
-        return replace(self.fill(*texts), item=item)
+        return replace(self._with_system(item.system).fill(*texts), item=item)
 
     def fill(
         self,
@@ -82,18 +66,16 @@ class PromptTemplate:
         answer: str | None = None,
     ) -> "Prompt":
         """The prompt for these texts. `spans` mark the fact in the context."""
-        spaced = (prefix or answer) and not self.chat and not self.closing[-1:].isspace()
-        parts = [self.opening, context, self.middle, question, self.closing]
-        parts += [
-            " " if spaced else "",
-            prefix or "",
-            " " if prefix and answer else "",
-            answer or "",
-        ]
+        fixed, reply = self.fixed, prefix or answer or ""
+        before_reply = gap(fixed.closing or question, reply) if fixed.gap is None else fixed.gap
+        parts = [fixed.opening, context, fixed.middle, question, fixed.closing]
+        parts += [before_reply * bool(reply), prefix or ""]
+        parts += [gap(prefix or "", answer or ""), answer or ""]
         edges = list(pairwise(accumulate(map(len, parts), initial=0)))
         in_context, in_question, in_answer = edges[1], edges[3], edges[8]
         in_reply = (edges[5][0], in_answer[1])
-        tokens = self._encode("".join(parts), [in_context, in_question, in_reply])
+        spelled = [*fixed.plain, in_context, in_question, in_reply]
+        tokens = encode_within(self.tokenizer, "".join(parts), spelled, self.window)
 
         in_fact = [(in_context[0] + start, in_context[0] + end) for start, end in spans]
         copied: list[int] = []
@@ -123,17 +105,11 @@ class PromptTemplate:
             )
         return prompt
 
-    def _encode(self, text: str, plain: list[Span]) -> Tokens:
-        tokens = encode(self.tokenizer, text[:_GLANCE], plain)
-        if len(text) > _GLANCE and len(tokens.ids) <= self.window:
-            tokens = encode(self.tokenizer, text, plain)
-        if len(tokens.ids) > self.window:
-            over = "" if tokens.text == text else "over "
-            raise LensheadsError(
-                f"The prompt has {over}{len(tokens.ids)} tokens, but the model's window is "
-                f"{self.window}. Shorten the context; nothing is cut silently."
-            )
-        return tokens
+    def _with_system(self, system: str | None) -> "PromptTemplate":
+        if system and system not in self._by_system:
+            template = replace(self.template, system=system)
+            self._by_system[system] = replace(self, template=template, _by_system={})
+        return self._by_system[system] if system else self
 
 
 @dataclass(frozen=True, repr=False)
@@ -154,8 +130,9 @@ class Prompt:
     item: Any = None
 
     @classmethod
-    def build(cls, model: Any, item: Any, *, template: str | None = None) -> "Prompt":
-        if len(items := as_items(item)) > 1:
+    def build(cls, model: Model, item: Items, *, template: TemplateLike = None) -> "Prompt":
+        items, template = items_of(item, template)
+        if len(items) > 1:
             raise LensheadsError(f"Give one item here, not {len(items):,}.")
         return PromptTemplate.of(model, template).prompt(items[0])
 
@@ -176,6 +153,22 @@ class Prompt:
         """The first position after the context."""
         return self.context[-1] + 1
 
+    @property
+    def against(self) -> list[int]:
+        """The tokens that the item's `against` would have in the answer's place."""
+        item = self.item
+        if item is None or item.against is None or not self.answer:
+            return []
+        rival = self.template.fill(
+            item.context, [], item.question, item.answer_prefix, item.against
+        )
+        if rival.ids[: rival.answer[0]] != self.ids[: self.answer[0]]:
+            raise LensheadsError(
+                f"The answer {item.answer!r} and its rival {item.against!r} join the text before "
+                "them differently. End the answer_prefix at the end of a word."
+            )
+        return rival.ids[rival.answer[0] :]
+
     @cached_property
     def null(self) -> "Prompt":
         """The same context with the question "N/A", and no reply: QRHead's baseline."""
@@ -191,3 +184,18 @@ class Prompt:
         parts = ("context", "fact", "question", "answer")
         sizes = ", ".join(f"{part} {len(getattr(self, part))}" for part in parts)
         return f"Prompt({len(self.ids)} tokens: {sizes})"
+
+
+def items_of(given: Any, template: Any) -> tuple[list[Item], Any]:
+    """Items, from Items or Prompts; and the template, which Prompts bring along."""
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    built_with = {part.template.template for part in listed if isinstance(part, Prompt)}
+    if not built_with:
+        return as_items(given), template
+    items = as_items([part.item if isinstance(part, Prompt) else part for part in listed])
+    if any(item.system for item in items):  # those went into their templates
+        own = {item.system for item in items}
+        built_with = {replace(t, system=None) if t.system in own else t for t in built_with}
+    if len(built_with | ({Template.of(template)} if template else set())) > 1:
+        raise LensheadsError("These Prompts have different templates. Give their items instead.")
+    return items, built_with.pop()

@@ -1,39 +1,42 @@
-"""A short run, once for each model, that tests what the seam assumes about it."""
+"""A short run, once for each model, that tests what the adapter assumes about it."""
 
 from functools import partial
 from typing import Any
-from weakref import WeakSet
 
 import torch
 from torch import Tensor
 
-from lensheads.errors import ModelError
+from lensheads.errors import LensheadsError, ModelError
 from lensheads.models.adapter import ModelAdapter
 from lensheads.models.recorder import AttentionRecorder, LayerAttention
 
-_CHECKED: WeakSet[Any] = WeakSet()
 
-
-def open_model(model: Any) -> ModelAdapter:
-    """The seam of a model whose attention is causal and whose writes add up."""
+def open_model(model: Any, *, analysis: bool = True) -> ModelAdapter:
+    """The adapter of a model whose attention is causal and whose writes add up."""
     adapter = ModelAdapter(model)
-    if model not in _CHECKED and not adapter.hooked:  # hooks may edit the stream on purpose
+    kind = adapter.device.type
+    if analysis and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+        raise LensheadsError(
+            "torch.autocast would round the sums that lensheads takes in float32. Call it outside "
+            "that block, and for speed, load the model with dtype='bfloat16'."
+        )
+    if not adapter.handle.checked:
         try:
             _check(adapter)
         except (RuntimeError, KeyError, AttributeError) as error:
             raise ModelError(
                 f"{adapter.name} is not built as lensheads expects: {error}"
             ) from error
-        _CHECKED.add(model)
+        adapter.handle.checked = True
     return adapter
 
 
 def _check(adapter: ModelAdapter) -> None:
     unseen = set(adapter.layers)
 
-    def look_back_only(view: LayerAttention) -> None:
-        unseen.discard(view.layer)
-        if view.pattern.triu(diagonal=1).gt(1e-6).any():
+    def look_back_only(seen: LayerAttention) -> None:
+        unseen.discard(seen.layer)
+        if seen.pattern.triu(diagonal=1).gt(1e-6).any():
             raise ModelError(f"{adapter.name} attends to later tokens: it is not a causal model.")
 
     tokens = torch.arange(3, device=adapter.device)[None]
@@ -42,11 +45,18 @@ def _check(adapter: ModelAdapter) -> None:
     hooks = [
         adapter.hook(layer, site, partial(stream.__setitem__, (layer, site)))
         for layer in adapter.layers
-        for site in ("input", "attention", "mlp", "output")
+        for site in ("residual", "attention", "mlp", "block output")
         if adapter.site(layer, site)
     ]
-    with adapter.running(recorder.hooks() + hooks):
+    sizes: list[int] = []
+
+    def see_output(block: Any, args: Any, output: Any) -> None:
+        sizes.append(0 if isinstance(output, Tensor) else len(output))
+
+    hooks += [((block, "after"), see_output) for block in adapter.model.blocks]
+    with adapter.inspecting(recorder.hooks() + hooks):
         adapter.forward(tokens)
+    adapter.handle.block_outputs = sizes
     recorder.confirm()
     if unseen:
         raise ModelError(f"Layer {min(unseen)} of {adapter.name} shows no attention pattern.")

@@ -1,9 +1,9 @@
 """The way from a head's output z to the residual stream, at a run's observed gate and scale:
 
-    write = multiplier · post_norm((gate · z) W_O)
+    write = multiplier · post_norm((gate · z + added) W_O)
 
 Most families have only W_O. Qwen3.5 has the gate, Gemma and OLMo 2 the norm, and Granite the
-multiplier.
+multiplier. An edit to a head's output scales its gate, and gives what is added.
 """
 
 from dataclasses import dataclass, replace
@@ -26,6 +26,7 @@ class OutputProjection:
     multiplier: float
     gate: Tensor | None = None  # [batch, step, head, d_head]
     scale: Tensor | None = None  # [batch, step, 1]
+    added: Tensor | None = None  # [batch, step, head, d_head]
 
     @classmethod
     def of(cls, adapter: ModelAdapter, layer: int) -> "OutputProjection":
@@ -49,10 +50,15 @@ class OutputProjection:
             gate = rearrange(gate.sigmoid(), "b s (head d) -> b s head d", head=len(self.W_O))
         return replace(self, gate=gate, scale=scale)
 
+    def edited(self, scale: Tensor, added: Tensor) -> "OutputProjection":
+        return replace(self, gate=self.gated(scale), added=added)
+
     def at(self, steps: Int[Tensor, "batch step"]) -> "OutputProjection":
+        observed = {"gate": self.gate, "scale": self.scale, "added": self.added}
+        if not (present := {name: t for name, t in observed.items() if t is not None}):
+            return self
         rows = torch.arange(len(steps), device=steps.device)[:, None], steps
-        gate, scale = (None if t is None else t[rows] for t in (self.gate, self.scale))
-        return replace(self, gate=gate, scale=scale)
+        return replace(self, **{name: t[rows] for name, t in present.items()})  # type: ignore[arg-type]
 
     def gated(self, z: Tensor) -> Tensor:
         """What `hook_z` holds, given the attention-weighted values."""
@@ -69,7 +75,8 @@ class OutputProjection:
     ) -> Float[Tensor, "batch step d_model"]:
         """The whole layer's write, biases included."""
         stacked = rearrange(self.W_O, "head d_head d_model -> d_model (head d_head)")
-        x = self.finish(torch.nn.functional.linear(self.gated(z).flatten(2), stacked, self.b_O))
+        z = self.gated(z) if self.added is None else self.gated(z) + self.added
+        x = self.finish(torch.nn.functional.linear(z.flatten(2), stacked, self.b_O))
         return x if self.norm is None or self.norm.bias is None else x + self.norm.bias
 
     def pull(

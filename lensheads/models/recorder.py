@@ -23,28 +23,16 @@ class LayerAttention:
     pattern: Float[Tensor, "batch head query source"]
     values: Float[Tensor, "batch group source d_head"]
     projection: OutputProjection
-    final_scale: Tensor | None = None  # [batch, query, 1], for a tap that waits for it
-    gradient: Tensor | None = None  # [batch, query, head, d_head], for a run that takes one
+    final_scale: Tensor | None = None  # [batch, query, 1], for a recorder that waits for it
 
     def at(self, steps: Int[Tensor, "batch step"]) -> "LayerAttention":
         """Only these queries of each row."""
         steps = steps.to(self.pattern.device)
         rows = torch.arange(len(steps), device=steps.device)[:, None]
-        final_scale, gradient = (
-            None if t is None else t.to(steps.device)[rows, steps]
-            for t in (self.final_scale, self.gradient)
-        )
+        scale = self.final_scale
+        scale = None if scale is None else scale.to(steps.device)[rows, steps]
         pattern = rearrange(self.pattern[rows, :, steps], "b step head j -> b head step j")
-        return LayerAttention(
-            self.layer, pattern, self.values, self.projection.at(steps), final_scale, gradient
-        )
-
-    def among(self, sources: Int[Tensor, "batch source"]) -> "LayerAttention":
-        """Only these sources of each row. No gradient flows into their values."""
-        sources = sources.to(self.pattern.device)[:, None]
-        pattern = self.pattern.take_along_dim(sources[:, :, None], dim=-1)
-        values = self.values.detach().take_along_dim(sources[..., None], dim=2)
-        return replace(self, pattern=pattern, values=values)
+        return LayerAttention(self.layer, pattern, self.values, self.projection.at(steps), scale)
 
     def read(
         self, weights: Float[Tensor, "batch head query source"]
@@ -63,24 +51,28 @@ class LayerAttention:
         return rearrange(dots, "b g h q j -> b (g h) q j")
 
 
+# For a layer, and zeros in the shape of its heads' outputs: how edits scale and shift those, if so.
+OutputEdits = Callable[[int, Tensor], tuple[Tensor, Tensor] | None]
+
+
 class AttentionRecorder:
-    """Calls `on_layer` with a LayerView of each attention layer, as the model runs.
+    """Calls `on_layer` with each attention layer's LayerAttention, as the model runs.
 
     `checked` are the queries at which the credits must add up to the layer's real write.
-    With `edit_z`, `on_layer` is not called: each head's output is replaced by what that returns.
+    With `final_scale`, the calls wait until the final norm's scale is known.
     """
 
     def __init__(
         self,
         adapter: ModelAdapter,
-        on_layer: Callable[[LayerAttention], None] | None = None,
+        on_layer: Callable[[LayerAttention], None],
         *,
         checked: Tensor | None = None,
         final_scale: bool = False,
-        edit_z: Callable[[LayerAttention, Tensor], Tensor] | None = None,
     ) -> None:
-        self.adapter, self.on_layer, self.checked, self.edit_z = adapter, on_layer, checked, edit_z
+        self.adapter, self.on_layer, self.checked = adapter, on_layer, checked
         self.waits = final_scale and adapter.final_norm is not None
+        self.output_edits: OutputEdits | None = None
         self._seen: dict[str, Any] = {}
         self._waiting: list[LayerAttention] = []
         self._errors: dict[int, Tensor] = {}
@@ -91,15 +83,8 @@ class AttentionRecorder:
         for layer in (layer for layer in adapter.layers if depth is None or layer < depth):
             if not cached:
                 hooks.append(adapter.hook(layer, "value", self._see_new_values))
-            if self.edit_z and (module := adapter.opaque_attention(layer)):
-                hooks.append(adapter.hook(layer, "z", partial(self._see, layer, "z")))
-                hooks.append((module, partial(self._edit_afterwards, layer)))
-                continue
             for site in ("pattern", "gate") if adapter.site(layer, "gate") else ("pattern",):
                 hooks.append(adapter.hook(layer, site, partial(self._see, layer, site)))
-            if self.edit_z:
-                hooks.append(adapter.hook(layer, "z", partial(self._edit, layer)))
-                continue
             if adapter.norm(layer, post := adapter.norm_names(layer)[1]):
                 hooks.append((f"blocks.{layer}.{post}.hook_scale", self._see_scale))
             hooks.append(adapter.hook(layer, "attention", partial(self._see, layer, "written")))
@@ -124,8 +109,8 @@ class AttentionRecorder:
                 raise not_finite(self.adapter, f"in layer {layer}")
             if error > tolerance:
                 cause = (
-                    "A hook that edits z or the attention output, as lh.removed does, would do "
-                    "that: remove it."
+                    "A hook that edits z or the attention output would do that. Make the change "
+                    "with lh.Edit, whose effect can be split by source."
                     if self.adapter.hooked
                     else "Either a hook edited z in this run, or lensheads does not know how "
                     "this model family writes to the residual stream."
@@ -149,41 +134,39 @@ class AttentionRecorder:
     def _see_scale(self, scale: Tensor, hook: Any) -> None:
         self._seen["scale"] = scale.float()
 
-    def _view(self, layer: int) -> LayerAttention:
+    def _gathered(self, layer: int) -> LayerAttention:
         seen, self._seen = self._seen, {}
         if not {"pattern", "values"} <= seen.keys():
             raise ModelError(f"Layer {layer} of {self.adapter.name} shows no attention pattern.")
-        projection = OutputProjection.of(self.adapter, layer).observed(
-            seen.get("gate"), seen.get("scale")
-        )
-        return LayerAttention(layer, seen["pattern"], seen["values"], projection)
-
-    def _edit(self, layer: int, z: Tensor) -> Tensor:
-        assert self.edit_z
-        return self.edit_z(self._view(layer), z)
-
-    def _edit_afterwards(self, layer: int, module: Any, args: Any, output: Any) -> Any:
-        """Where the pattern shows only once attention is over, W_O is applied a second time."""
-        self._seen["pattern"] = output[1]
-        z = self._edit(layer, self._seen["z"])
-        return OutputProjection.of(self.adapter, layer).write(z).to(z.dtype), *output[1:]
+        pattern, values = seen["pattern"], seen["values"]
+        projection = OutputProjection.of(self.adapter, layer)
+        projection = projection.observed(seen.get("gate"), seen.get("scale"))
+        if self.output_edits:
+            batch, heads, queries, _ = pattern.shape
+            zeros = values.new_zeros(()).expand(batch, queries, heads, values.shape[-1])
+            if edits := self.output_edits(layer, zeros):
+                projection = projection.edited(*edits)
+        return LayerAttention(layer, pattern, values, projection)
 
     @torch.no_grad()
     def _close(self, layer: int, written: Tensor | None) -> None:
-        view = self._view(layer)
+        attention = self._gathered(layer)
         if written is not None and self.checked is not None:
             steps = self.checked.to(written.device).clamp(max=written.shape[1] - 1)
-            part, real = view.at(steps), written.take_along_dim(steps[..., None], dim=1).float()
+            part, real = (
+                attention.at(steps),
+                written.take_along_dim(steps[..., None], dim=1).float(),
+            )
             error = (part.projection.write(part.read(part.pattern)) - real).norm(dim=-1)
             self._errors[layer] = (error / (real.norm(dim=-1) + 1e-6)).max()
         if self.waits:
-            self._waiting.append(view)
-        elif self.on_layer:
-            self.on_layer(view)
+            self._waiting.append(attention)
+        else:
+            self.on_layer(attention)
 
     @torch.no_grad()
     def _release(self, scale: Tensor, hook: Any) -> None:
-        while self._waiting and self.on_layer:
+        while self._waiting:
             self.on_layer(replace(self._waiting.pop(0), final_scale=scale.float()))
 
 

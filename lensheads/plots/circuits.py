@@ -5,7 +5,6 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import plotly.graph_objects as go
 from plotly.colors import sample_colorscale
 from plotly.subplots import make_subplots
@@ -135,28 +134,3 @@ def head_maps(
         cell = {"x0": head - 0.5, "x1": head + 0.5, "y0": layer - 0.5, "y1": layer + 0.5}
         figure.add_shape(outline | cell, opacity=1, row="all", col="all")
     return captioned(figure, caption)
-
-
-def waterfall(parts: pd.DataFrame, logit: float, label: str, most: int) -> go.Figure:
-    parts = parts[parts.value != 0]
-    shown = parts.loc[parts.value.abs().nlargest(most).index].sort_index()
-    names, values = shown.part.tolist(), shown.value.tolist()
-    if len(shown) < len(parts):
-        names.append(f"{len(parts) - len(shown):,} smaller parts")
-        values.append(parts.value.sum() - shown.value.sum())
-    bars = go.Waterfall(
-        x=[*names, "the model's own"],
-        y=[*values, logit],
-        measure=["relative"] * len(values) + ["absolute"],
-        text=[f"{value:+.2f}" for value in (*values, logit)],
-        textposition="outside",
-        cliponaxis=False,
-        increasing_marker_color=BLUE,
-        decreasing_marker_color=RED,
-        totals_marker_color=GREY,
-        connector_line={"color": GREY, "width": 1},
-    )
-    figure = go.Figure(bars)
-    figure.update_xaxes(title="component", automargin=True)
-    figure.update_yaxes(title="running sum (logits)", zeroline=True)
-    return finish(figure, f"What makes the {label}", max(660, 120 + 52 * len(values)), 440)

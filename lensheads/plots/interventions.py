@@ -2,6 +2,7 @@
 
 from itertools import cycle
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
@@ -11,15 +12,19 @@ from lensheads.plots.style import BLUE, COLOURS, GREY, band, finish, plain, toke
 _PANELS = {
     "accuracy": "accuracy",
     "logprob": "log-probability of the answer",
+    "logit": "target less its rival (logits)",
     "text_loss": "loss on plain text (nats per token)",
     "recall": "recall that needs no context",
 }
+_THIN = {"color": GREY, "width": 1}
 _MARKERS = ["circle", "square", "diamond", "triangle-up", "x", "star"]
 
 
 def knockout_curves(frame: pd.DataFrame, title: str) -> go.Figure:
     """Bands are 95% intervals, and dotted lines are random heads. The ks are evenly spaced."""
     panels = [measure for measure in _PANELS if measure in frame]
+    if "logit" in panels:
+        panels.remove("logprob")
     figure = make_subplots(len(panels) // 2, 2, horizontal_spacing=0.12, vertical_spacing=0.15)
     cells = [{"row": i // 2 + 1, "col": i % 2 + 1} for i in range(len(panels))]
     ks = sorted(set(frame.k))
@@ -44,7 +49,21 @@ def knockout_curves(frame: pd.DataFrame, title: str) -> go.Figure:
         scale = shares if measure in ("accuracy", "recall") else {"rangemode": "tozero"}
         figure.update_yaxes(title=_PANELS[measure], **scale, **at)
     figure.update_xaxes(title="heads removed", tickvals=list(range(len(ks))), ticktext=ks)
-    return finish(figure, title, 940, 130 + 135 * len(panels))
+    legend = {"orientation": "h", "yref": "container", "y": 0.01, "yanchor": "bottom", "x": 0}
+    return finish(figure, title, 800, 190 + 135 * len(panels), legend=legend, margin_b=100)
+
+
+def slopes(values: np.ndarray, unit: str, title: str) -> go.Figure:
+    """A line from intact to ablated for the first 200 prompts, and for the mean of all."""
+    some = values[:, :200]
+    gaps = np.full(some.shape[1], np.nan)
+    x, y = np.tile([0, 1, np.nan], some.shape[1]), np.vstack([some, gaps]).T.ravel()
+    name = "each prompt" if values.shape[1] <= 200 else "the first 200 prompts"
+    figure = go.Figure(go.Scatter(x=x, y=y, name=name, mode="lines", line=_THIN, opacity=0.5))
+    figure.add_scatter(y=values.mean(axis=1), name="mean", line={"color": BLUE, "width": 4})
+    figure.update_xaxes(tickvals=[0, 1], ticktext=["intact", "ablated"], range=[-0.2, 1.2])
+    figure.update_yaxes(title=plain(unit), zeroline=True)
+    return finish(figure, title, 560, 400)
 
 
 def before_and_after(frame: pd.DataFrame, title: str) -> go.Figure:

@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
 from plotly.graph_objects import Figure
 from torch import Tensor
 
-from lensheads import files
+from lensheads import files, folders
 from lensheads.inputs.text import counted
 from lensheads.plots.export import save_figure
 from lensheads.plots.interventions import knockout_curves
-from lensheads.results.bootstrap import bounds, resampled_means
 from lensheads.results.head import Head
+from lensheads.results.intervals import mean_interval, share_interval
 from lensheads.results.table import as_text
 
 Curve = dict[str, list[float]]  # for each ranking, one number for each k
@@ -21,18 +22,24 @@ Curve = dict[str, list[float]]  # for each ranking, one number for each k
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Curves:
+    model: str
     ks: list[int]
     heads: dict[str, list[Head]]  # best first; the first k are removed
     mode: str
     scope: str
+    metric: str  # what `logit` is
     right: dict[str, Tensor]  # [k, item]
     logprobs: dict[str, Tensor]  # [k, item]
-    groups: list[str | None]
+    logits: dict[str, Tensor]  # [k, item]
+    groups: list[Any]
+    haystacks: list[Any]
     intact_accuracy: float
-    random: dict[str, list[Tensor]]  # accuracy and logprob with random heads, each [seed, k]
+    random: dict[str, Tensor]  # with random heads: [accuracy, logprob and logit, seed, k]
     text_loss: Curve  # nats per token of plain text
     recall: Curve  # accuracy on questions that need no context
     notes: list[str]
+    tokens: list[list[str]]  # of each prompt
+    edits: list[str]  # those of `lh.edited` under which this was made
 
     @property
     def accuracy(self) -> Curve:
@@ -43,8 +50,13 @@ class Curves:
         return {name: logprob.mean(dim=1).tolist() for name, logprob in self.logprobs.items()}
 
     @property
+    def logit(self) -> Curve:
+        """The target's logit less that of `against`; without one, the same as `logprob`."""
+        return {name: logits.mean(dim=1).tolist() for name, logits in self.logits.items()}
+
+    @property
     def random_accuracy(self) -> Curve:
-        return {name: right.mean(dim=0).tolist() for name, (right, _) in self.random.items()}
+        return {name: found[0].mean(dim=0).tolist() for name, found in self.random.items()}
 
     @property
     def heads_to_halve(self) -> dict[str, int | None]:
@@ -59,46 +71,56 @@ class Curves:
         }
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each ranking and k, with 95% bootstrap intervals over the items."""
+        """One row for each ranking and k, with 95% intervals over the items."""
         frames = []
         for name, heads in self.heads.items():
             removed = [min(k, len(heads)) for k in self.ks]
             columns: dict[str, object] = {"ranking": name, "k": self.ks, "removed": removed}
-            for measure, per_item in (("accuracy", self.right), ("logprob", self.logprobs)):
-                low, high = bounds(resampled_means(per_item[name].T, self.groups)[0]).tolist()
+            measures = {"accuracy": self.right, "logprob": self.logprobs}
+            measures |= {"logit": self.logits} if "difference" in self.metric else {}
+            for index, (measure, per_item) in enumerate(measures.items()):
                 columns[measure] = getattr(self, measure)[name]
                 if len(self.groups) > 1:
-                    columns |= {f"{measure}_low": low, f"{measure}_high": high}
-            for measure, by_seed in zip(
-                ("accuracy", "logprob"), self.random.get(name, []), strict=False
-            ):
-                columns[f"random_{measure}"] = by_seed.mean(dim=0).tolist()
+                    interval = share_interval if measure == "accuracy" else mean_interval
+                    low, high, _ = interval(per_item[name].T, self.groups, self.haystacks)
+                    high = high.clamp(max=0) if measure == "logprob" else high
+                    columns |= {f"{measure}_low": low.tolist(), f"{measure}_high": high.tolist()}
+                if name in self.random:
+                    columns[f"random_{measure}"] = self.random[name][index].mean(dim=0).tolist()
             if self.text_loss:
                 columns |= {"text_loss": self.text_loss[name], "recall": self.recall[name]}
             frames.append(pd.DataFrame(columns))
         return pd.concat(frames, ignore_index=True)
 
     def plot(self) -> Figure:
-        title = f"Removing each ranking's top heads ({self._setting})"
+        title = f"Removing each ranking's top heads from {self.model} ({self._setting})"
         return knockout_curves(self.to_frame(), title)
 
     def save(self, folder: files.PathLike, *, overwrite: bool = False) -> Path:
         """Write knockout.csv, knockout.json (the heads, settings and notes) and knockout.html."""
+        with folders.replacing(folder, "knockout", overwrite=overwrite) as draft:
+            self.write(draft)
+        return Path(folder).expanduser()
+
+    def write(self, folder: Path) -> None:
+        zeros, several = torch.zeros(len(self.groups), 1), len(self.groups) > 1
         record = {
             "format_version": 1,
+            "model": self.model,
+            "edits": self.edits,
             "mode": self.mode,
             "scope": self.scope,
             "ks": self.ks,
             "heads": {name: list(map(str, heads)) for name, heads in self.heads.items()},
             "accuracy": self.accuracy,
-            "intervals": resampled_means(torch.zeros(len(self.groups), 1), self.groups)[1],
+            "intervals": mean_interval(zeros, self.groups, self.haystacks).scope
+            if several
+            else None,
             "notes": self.notes,
         }
-        path = files.claim(folder, "knockout.json", record.__eq__, overwrite)
-        files.write_json(path / "knockout.json", record)
-        files.write_csv(path / "knockout.csv", self.to_frame())
-        save_figure(self.plot(), path / "knockout.html", overwrite=True)
-        return path
+        files.write_json(folder / "knockout.json", record)
+        files.write_csv(folder / "knockout.csv", self.to_frame())
+        save_figure(self.plot(), folder / "knockout.html")
 
     @property
     def _setting(self) -> str:

@@ -41,13 +41,18 @@ def as_head(head: Any) -> Head:
     )
 
 
-def as_heads(heads: Any, shape: tuple[int, int], layers: Collection[int]) -> list[Head]:
-    """One head or many, each once, all of which must lie in `layers`."""
+def listed_heads(heads: Any) -> list[Head]:
+    """One head or many, each once."""
     if isinstance(heads, Mapping) or hasattr(heads, "top"):
         raise LensheadsError("Choose heads from the scores, as in result['qrhead'].top(16).")
     heads = plain(heads)
     one = isinstance(heads, str) or _is_pair(heads) or not isinstance(heads, Iterable)
-    listed = list(dict.fromkeys(map(as_head, [heads] if one else heads)))
+    return list(dict.fromkeys(map(as_head, [heads] if one else heads)))
+
+
+def as_heads(heads: Any, shape: tuple[int, int], layers: Collection[int]) -> list[Head]:
+    """Likewise, for a model of this shape whose `layers` have attention."""
+    listed = listed_heads(heads)
     for head in listed:
         if not (0 <= head.layer < shape[0] and 0 <= head.head < shape[1]):
             raise LensheadsError(

@@ -8,9 +8,9 @@ from plotly.graph_objects import Figure
 from torch import Tensor
 
 from lensheads.inputs.text import counted, shorten
-from lensheads.plots.interventions import before_and_after
+from lensheads.plots.interventions import before_and_after, slopes
 from lensheads.results.head import Head
-from lensheads.results.table import as_text
+from lensheads.results.table import as_text, number
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -22,7 +22,11 @@ class Ablation:
     scope: str
     right: Bool[Tensor, "2 item"]
     logprobs: Float[Tensor, "2 item"]
+    logits: Float[Tensor, "2 item"]
+    metric: str  # what `logit` is
     notes: list[str]
+    tokens: list[list[str]]  # of each prompt
+    edits: list[str]  # those of `lh.edited` under which this was made
 
     @property
     def accuracy(self) -> float:
@@ -35,6 +39,15 @@ class Ablation:
         return float(self.logprobs[1].mean())
 
     @property
+    def logit(self) -> float:
+        """The target's logit less that of `against`; without one, the same as `logprob`."""
+        return float(self.logits[1].mean())
+
+    @property
+    def intact_logit(self) -> float:
+        return float(self.logits[0].mean())
+
+    @property
     def intact_accuracy(self) -> float:
         return float(self.right[0].double().mean())
 
@@ -43,18 +56,25 @@ class Ablation:
         return float(self.logprobs[0].mean())
 
     def to_frame(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            {
-                "model": ["intact", "ablated"],
-                "accuracy": [self.intact_accuracy, self.accuracy],
-                "logprob": [self.intact_logprob, self.logprob],
-            }
-        )
+        columns = {
+            "model": ["intact", "ablated"],
+            "accuracy": [self.intact_accuracy, self.accuracy],
+            "logprob": [self.intact_logprob, self.logprob],
+        }
+        differences = {"logit": [self.intact_logit, self.logit]}
+        return pd.DataFrame(columns | (differences if "difference" in self.metric else {}))
+
+    def plot(self) -> Figure:
+        """Each prompt's number, with the heads and without."""
+        return slopes(self.logits.numpy(), f"{self.metric} of the target", self._title)
+
+    @property
+    def _title(self) -> str:
+        items = counted(self.right.shape[1], "prompt")
+        return f"Without {shorten(str(self.heads))} ({self.mode}, {self.scope}), on {items}"
 
     def __repr__(self) -> str:
-        items = counted(self.right.shape[1], "item")
-        title = f"Without {shorten(str(self.heads))} ({self.mode}, {self.scope}), on {items}:"
-        return "\n".join([title, as_text(self.to_frame()), *self.notes])
+        return "\n".join([f"{self._title}:", as_text(self.to_frame()), *self.notes])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,10 +85,20 @@ class Forced:
     logits: Float[Tensor, " vocab"]
     intact_logits: Float[Tensor, " vocab"]
     labels: dict[int, str]  # of the tokens worth showing
+    logit: float
+    intact_logit: float
+    metric: str  # what those two are
+    tokens: list[str]
+    edits: list[str]  # those of `lh.edited` under which this was made
 
     @property
     def answer(self) -> str:
         return self.labels[int(self.logits.argmax())]
+
+    @property
+    def probability(self) -> float:
+        """Of `answer`."""
+        return float(self.logits.softmax(dim=0).max())
 
     @property
     def intact_answer(self) -> str:
@@ -88,5 +118,7 @@ class Forced:
     def __repr__(self) -> str:
         heads = shorten(", ".join(map(str, self.heads)))
         return (
-            f"With {heads} forced, the model says {self.answer!r} (intact: {self.intact_answer!r})"
+            f"With {heads} forced, the model says {self.answer!r} with probability "
+            f"{number(self.probability)} (intact: {self.intact_answer!r}). The {self.metric} "
+            f"goes from {number(self.intact_logit)} to {number(self.logit)}."
         )

@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 
+from lensheads.aliases import Model
 from lensheads.detectors import choose
 from lensheads.detectors.detector import STEPS, Detector
 from lensheads.detectors.recipe import CreditSums
-from lensheads.engine.suffix import Layout
+from lensheads.engine.editor import Editor
+from lensheads.engine.layout import Layout
 from lensheads.errors import LensheadsError
 from lensheads.inputs.prompt import Prompt
 from lensheads.models.adapter import Hook, ModelAdapter
@@ -33,7 +35,7 @@ class Hooks:
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         prompt: Prompt,
         *,
         detectors: Any = None,
@@ -44,10 +46,10 @@ class Hooks:
         chosen = choose(detectors, protocol, answered=bool(prompt.answer))
         self._method = Method(chosen, protocol, final_norm=final_norm)
         self._method.require_answers([] if prompt.answer else ["0"])
-        if own := [detector.name for detector in chosen if detector.runs]:
+        if own := [detector.name for detector in chosen if detector.needs_runs]:
             raise LensheadsError(f"{own[0]} needs runs of its own, so use lh.score for it.")
         length, nulled = len(prompt.ids), self._method.nulled
-        self._real = _Run(self._adapter, prompt, chosen, final_norm, [length])
+        self._real = _Run(self._adapter, prompt, self._method.probed, final_norm, [length])
         # The "N/A" prompt may come with the reply or without it.
         shorter = prompt.question[-1] - prompt.null.question[-1]
         lengths = range(len(prompt.null.ids), length - shorter + 1)
@@ -100,11 +102,14 @@ class _Run:
             detectors,
             lengths,
         )
+        self.final_norm = final_norm
         self.sums: CreditSums | None = None
         steps = sorted({step for detector in detectors for step in STEPS[detector.at](prompt)})
         self.recorder = AttentionRecorder(
             adapter, self._read, checked=torch.tensor([steps]), final_scale=final_norm
         )
+
+        self.recorder.output_edits = Editor(adapter, [0], 0).output_edits
 
     def replay(self, cache: Any) -> None:
         self.recorder.replay(cache)
@@ -115,22 +120,24 @@ class _Run:
             if (alike[expected.any(dim=-1)] < 0.99).any():
                 raise LensheadsError("This cache was made from other tokens than the prompt's.")
 
-    def _read(self, view: LayerAttention) -> None:
-        batch, _, queries, sources = view.pattern.shape
+    def _read(self, seen: LayerAttention) -> None:
+        batch, _, queries, sources = seen.pattern.shape
         if batch != 1 or queries != sources or queries not in self.lengths:
             raise LensheadsError(
                 f"This run has {batch} × {queries} tokens, but the prompt has "
                 f"1 × {len(self.prompt.ids)}. Run the model on exactly the prompt's tokens."
             )
-        if view.layer == self.adapter.layers[0]:
-            layout = Layout([0], 0, view.pattern.shape[-1], self.adapter.device)
-            self.sums = CreditSums(self.adapter, [self.prompt], layout, self.detectors)
+        if seen.layer == self.adapter.layers[0]:
+            layout = Layout([0], 0, seen.pattern.shape[-1], self.adapter.device)
+            self.sums = CreditSums(
+                self.adapter, [self.prompt], layout, self.detectors, final_norm=self.final_norm
+            )
         assert self.sums
-        self.sums.read(view)
+        self.sums.read(seen)
 
 
 def score_cache(
-    model: Any,
+    model: Model,
     prompt: Prompt,
     cache: Any,
     *,

@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from lensheads.detectors.detector import STEPS, Detector
+from lensheads.detectors.effect import Effect
 from lensheads.detectors.recipe import CreditSums
 from lensheads.detectors.views import views
 from lensheads.engine.prefix import PrefixCache
 from lensheads.engine.suffix import SuffixRun, grade
 from lensheads.inputs.prompt import Prompt
+from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.results.head import Head
 from lensheads.results.trace import VIEWS, Trace
+from lensheads.scoring.gates import integrate
 from lensheads.scoring.method import Method
 
 
@@ -34,15 +38,15 @@ def measure(
         next((d.at for d in method.nulled), "question"), answered=answered
     )
 
-    def probed(
+    def summed(
         batch: Sequence[Prompt], detectors: list[Detector], kept: list[Detector], graded: bool
     ) -> tuple[CreditSums, Tensor | None]:
-        # Tokens after the last step cannot change what is measured.
         kinds = {"question", "reply", *(d.at for d in detectors + kept)}
-        rows = [p.ids[: 1 + max(step for at in kinds for step in STEPS[at](p))] for p in batch]
-        suffix = SuffixRun(prefix, rows)
-        sums = CreditSums(adapter, batch, suffix.layout, detectors, views=kept, detailed=traced)
-        recorder = sums.recorder(final_norm=method.final_norm and graded) if sums.steps else None
+        last = [max(step for at in kinds for step in STEPS[at](prompt)) for prompt in batch]
+        suffix = SuffixRun(prefix, [prompt.ids for prompt in batch], last=last)
+        options: dict[str, Any] = {"views": kept, "final_norm": method.final_norm and graded}
+        sums = CreditSums(adapter, batch, suffix.layout, detectors, detailed=traced, **options)
+        recorder = sums.recorder() if sums.steps else None
         if graded:
             return sums, suffix.logits(
                 [STEPS["answer"](prompt) for prompt in batch], recorder=recorder
@@ -51,19 +55,18 @@ def measure(
         return sums, None
 
     graded = method.final_norm or any(prompt.answer for prompt in prompts)
-    real, logits = probed(prompts, method.probed, real_views, graded)
+    real, logits = summed(prompts, method.probed, real_views, graded)
     null = None
     if method.nulled or traced:
-        null, _ = probed([p.null for p in prompts], method.nulled, [null_view], False)
+        null, _ = summed([p.null for p in prompts], method.nulled, [null_view], False)
 
     detail = {row: {v.name: real.detail(v, row) for v in real_views} for row in traced}
     terms = []
     for detector in method.detectors:
-        if detector.runs:
-            wanted = traced if method.trace_runs else []
-            own_terms, own_detail = detector.runs(detector, prefix, prompts, wanted)
+        if isinstance(detector, Effect):
+            own_terms, own_detail = integrate(detector, prefix, prompts, traced)
             terms.append(own_terms)
-            for row in wanted:
+            for row in traced:
                 detail[row][detector.name] = own_detail[row]
         else:
             terms.append(real.terms(detector, null))
@@ -78,13 +81,13 @@ def measure(
     heads = [
         Head(layer, head) for layer in range(adapter.n_layers) for head in range(adapter.n_heads)
     ]
-    traces = {}
+    traces, pieces = {}, Vocabulary(adapter.model).pieces
     for row in traced:
         assert null
         seen, prompt = detail.pop(row) | {"null": null.detail(null_view, row)}, prompts[row]
         ordered = {name: seen[name].flatten(0, 1) for name in VIEWS if name in seen}
-        tokens = prompt.source.pieces()[: prompt.start]
-        traces[row] = Trace(heads, tokens, ordered, prompt.context[0], prompt.fact)
+        tokens, rest = prompt.source.pieces()[: prompt.start], pieces(prompt.ids[prompt.start :])
+        traces[row] = Trace(heads, tokens, ordered, prompt.context[0], prompt.fact, rest=rest)
     stacked = (
         torch.stack(terms, dim=1) if terms else torch.empty(2, 0, len(prompts), *adapter.shape)
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from lensheads import identity
 from lensheads.detectors import PROTOCOLS
-from lensheads.detectors.detector import Detector
+from lensheads.detectors.detector import BaseDetector, Detector
 from lensheads.errors import LensheadsError
 from lensheads.inputs.prompt import PromptTemplate
 from lensheads.models.adapter import ModelAdapter
@@ -17,7 +17,7 @@ _LIBRARIES = ("lensheads", "transformer-lens", "transformers", "torch")
 
 @dataclass(frozen=True)
 class Method:
-    detectors: list[Detector]
+    detectors: list[Any]
     protocol: str = "default"
     answers: str = "supplied"
     final_norm: bool = False
@@ -26,7 +26,7 @@ class Method:
     @property
     def probed(self) -> list[Detector]:
         """The detectors that share the main probe."""
-        return [detector for detector in self.detectors if not detector.runs]
+        return [detector for detector in self.detectors if not detector.needs_runs]
 
     @property
     def nulled(self) -> list[Detector]:
@@ -63,10 +63,10 @@ class Method:
         prints = {d.name: identity.fingerprint(d, f"The detector {d.name!r}") for d in own}
         return identity.of_model(adapter) | {"own_detectors": prints}
 
-    def _unit(self, detector: Detector) -> str:
+    def _unit(self, detector: BaseDetector) -> str:
         return "logits" if self.final_norm and detector.name == "locos" else detector.unit
 
 
-def _notes(detector: Detector) -> dict[str, Any]:
+def _notes(detector: BaseDetector) -> dict[str, Any]:
     copies = detector.name == "wu"
     return {"about": getattr(detector, "about", ""), "copies": copies}

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from lensheads.aliases import Items, Model
+from lensheads.aliases import Items, Model, TemplateLike
 from lensheads.detectors import choose
-from lensheads.engine.plan import plan, progress_bar
+from lensheads.engine.plan import plan
 from lensheads.errors import LensheadsError, check_choice
 from lensheads.files import PathLike
-from lensheads.inputs.items import as_items
-from lensheads.inputs.prompt import PromptTemplate
+from lensheads.inputs.prompt import PromptTemplate, items_of
 from lensheads.inputs.text import counted, shorten
 from lensheads.models.check import open_model
+from lensheads.progress import progress_bar
 from lensheads.results.result import Result, joined
 from lensheads.results.trial import OUT_OF_MEMORY
 from lensheads.scoring import detail
@@ -32,7 +32,7 @@ def score(
     detectors: Any = None,
     protocol: str = "default",
     answers: str = "supplied",
-    template: str | None = None,
+    template: TemplateLike = None,
     final_norm: bool = False,
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -55,7 +55,7 @@ def score(
     own_answers: also decode and grade the model's own reply, for the few items kept in detail.
     distributed: share the items between the processes of `accelerate launch`.
     """
-    items = as_items(items)
+    items, template = items_of(items, template)
     check_choice("kind of answers", answers, ("supplied", "generated"))
     unanswered = [item.id or str(i) for i, item in enumerate(items) if item.answer is None]
     chosen = choose(detectors, protocol, answered=len(unanswered) < len(items))

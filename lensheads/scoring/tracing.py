@@ -1,9 +1,8 @@
 """`lh.trace`: what a few heads read and write, token by token."""
 
-from typing import Any
-
 import torch
 
+from lensheads.aliases import Heads, Items, Model, TemplateLike
 from lensheads.detectors import choose
 from lensheads.engine.prefill import Prefiller
 from lensheads.errors import LensheadsError
@@ -17,11 +16,11 @@ from lensheads.scoring.method import Method
 
 @torch.inference_mode(False)
 def trace(
-    model: Any,
-    item: Any,
-    heads: Any,
+    model: Model,
+    item: Items,
+    heads: Heads,
     *,
-    template: str | None = None,
+    template: TemplateLike = None,
     final_norm: bool = False,
     effect: bool = False,
 ) -> Trace:
@@ -33,7 +32,7 @@ def trace(
         raise LensheadsError("There are no heads to trace.")
     prompt = Prompt.build(model, item, template=template)
     detectors = choose("effect", "default", answered=True) if effect else []
-    method = Method(detectors, final_norm=final_norm, trace_runs=True)
+    method = Method(detectors, final_norm=final_norm)
     method.require_answers([] if prompt.answer else ["0"])
     prefix = Prefiller(adapter).prefill([prompt.ids[: prompt.start]], longest=len(prompt.ids))
     return measure(prefix, [prompt], method, traced=[0]).traces[0].only(heads)
