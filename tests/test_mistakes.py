@@ -102,8 +102,8 @@ def test_overwriting_leaves_no_figure_of_the_old_head(toy, tmp_path):
 
 def test_a_harmless_looking_ablation_says_why(three):
     wrong = replace(lh.toys.INFERRED, answer="daily")
-    first, second = lh.ablate(three, wrong, "L0H1").notes
-    assert "answer_prefix" in first and "calibration=" in second
+    [note] = lh.ablate(three, wrong, "L0H1").notes
+    assert "answer_prefix" in note
     assert lh.ablate(three, lh.toys.INFERRED, "L0H1", mode="zero").notes == []
 
 
