@@ -15,7 +15,7 @@ from lensheads.results.head import Head
 from lensheads.results.logit_map import LogitMap
 from lensheads.results.ov import OVMap
 
-AWKWARD = [" a", "a", ";", ",", "\t", "\n", '"', "=", "-1", " ", "�", "�", "source", ""]
+AWKWARD = [" a", "a", ";", ",", "\t", "\n", '"', "=", "'=", "\r", "-1", " ", "�", "�", "source", ""]
 
 
 def check_saved(ov, folder):
@@ -60,6 +60,7 @@ def test_saved_maps_with_any_labels(tmp_path, rows, columns, own):
         "source;0;1\n0;2,5;-1,5\n1;5;3,25",
         "source,0,1\n0,2.5,−1.5\n1,5,3.25",
         'source,0,1\n0,"2,5","-1,5"\n1,5,"3,25"',
+        "source,0.0,1.0\n0,2.5,-1.5\n1,5,3.25",
         ",0,1\n0,2.5,-1.5\n1,5,3.25",
         ",source,0,1\n0,0,2.5,-1.5\n1,1,5,3.25",
         '"0" "1"\n"0" 2.5 -1.5\n"1" 5 3.25',

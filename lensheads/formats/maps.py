@@ -1,5 +1,6 @@
 """An OV map from a CSV file: a header of output tokens, and a row for each source."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -74,13 +75,21 @@ def _table(path: files.PathLike) -> tuple[list[str], list[list[str]], list[str],
         columns, axes = header, ["source"]  # as R writes it, with nothing above the labels
     if values.shape[1] == len(columns) + 1 and "" in rows:
         columns.append("")  # a token that prints as nothing
-    columns = list(map(files.unguard, columns))
+    columns = [_as_in(rows, files.unguard(column)) for column in columns]
+    if rows == {""}:
+        raise LensheadsError(_NO_LABELS)
     unlabelled = all(map(is_number, rows)) and not rows <= set(columns)
     if is_number(axes[0]) or (unlabelled and axes[0] not in ("", "token", *_AXES)):
         raise LensheadsError(f"Its first row or column holds numbers, not labels. {_NO_LABELS}")
     if values.shape[1] != len(columns):
         raise LensheadsError(f"It has {len(columns)} outputs, but rows of {values.shape[1]}.")
     return axes, labels, columns, values
+
+
+def _as_in(rows: set[str], column: str) -> str:
+    """A spreadsheet may have turned the label 7 into 7.0."""
+    whole = re.sub(r"(?<=\d)([.,]0+|E\+00)$", "", column)
+    return whole if column not in rows and whole in rows else column
 
 
 def _places(sources: list[str], columns: list[str]) -> list[int]:
