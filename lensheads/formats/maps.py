@@ -73,7 +73,7 @@ def _table(path: files.PathLike) -> tuple[list[str], list[list[str]], list[str],
     rows, columns = {label[-1] for label in labels}, header[first:]
     if values.shape[1] == len(header) and rows <= set(header):
         columns, axes = header, ["source"]  # as R writes it, with nothing above the labels
-    if values.shape[1] == len(columns) + 1 and "" in rows:
+    if values.shape[1] == len(columns) + 1 and ("" in rows or axes == ["position"]):
         columns.append("")  # a token that prints as nothing
     columns = [_as_in(rows, files.unguard(column)) for column in columns]
     if rows == {""}:
