@@ -76,7 +76,9 @@ def relations(repeats=3):
             for index, relation in enumerate(ready):
                 rows = torch.tensor(list(map(ids.index, relation.sources)))[:, None]
                 compared = torch.tensor(relation.tokens)
-                right = compared[logits[rows, compared].argmax(1)] == torch.tensor(relation.partners)
+                right = compared[logits[rows, compared].argmax(1)] == torch.tensor(
+                    relation.partners
+                )
                 found["loop"][index, layer, head] = right.float().mean()
 
     times = seconds({"lensheads": ours, "each head onto the whole vocabulary": loop}, int(repeats))
@@ -88,7 +90,9 @@ def atlas(model="HuggingFaceTB/SmolLM2-1.7B-Instruct"):
     """The whole command, with its imports and the loading of the model."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "lensheads", "ov", model, "--out", folder], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "lensheads", "ov", model, "--out", folder], check=True
+        )
         taken, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
         page = (Path(folder) / "report.html").stat().st_size / 1e6
         whole = sum(path.stat().st_size for path in Path(folder).rglob("*.*")) / 1e6

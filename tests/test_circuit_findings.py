@@ -57,7 +57,9 @@ def direct_changes(model, heads, text):
 def test_a_cell_against_the_direct_effect_of_attending_to_the_name(real, name, heads, low, high):
     model = real(name)
     assert lh.atlas(model)["copying"].top(3) == heads
-    cells = torch.stack([lh.ov_map(model, h, sources=NAMES).token_only.values.diag() for h in heads])
+    cells = torch.stack(
+        [lh.ov_map(model, h, sources=NAMES).token_only.values.diag() for h in heads]
+    )
     ratios = torch.stack([cells / direct_changes(model, heads, text) for text in PROMPTS])
     print(f"{name}: {ratios.min():.2f} to {ratios.max():.2f}, median {ratios.median():.2f}")
     assert low < ratios.min() < ratios.max() < high

@@ -71,10 +71,63 @@ def test_maps_follow_the_weights_and_ignore_a_shift_of_all_logits(folder_of):
     before = cells()
     model.original_model.lm_head.weight.add_(torch.linspace(-3, 3, 48))
     assert_close(cells(), before, 1e-3)
-    model.original_model.model.embed_tokens.weight[:256].mul_(50)  # the typical scale must follow
+    model.original_model.model.embed_tokens.weight.data[:256].mul_(
+        50
+    )  # the typical scale must follow
     changed = cells()
     typical._KEPT.clear()
     assert torch.equal(cells(), changed)
+
+
+def test_maps_describe_the_weights_whatever_hooks_and_edits_are_on(loaded):
+    model = loaded("gemma2")
+
+    def measure():
+        typical._KEPT.clear()
+        ov, qk = lh.ov_map(model, 2, 1, sources="digits"), lh.qk_map(model, 2, 1, keys="digits")
+        return torch.stack([ov.token_only.values, qk.values])
+
+    plain = measure()
+    with model.hooks(fwd_hooks=[("blocks.0.hook_mlp_out", lambda x, hook: x[:, 5] * x)]):
+        model(torch.arange(8)[None])  # the hook needs a prompt longer than a map's rows
+        assert_close(measure(), plain)
+    with lh.removed(model, ["L0H0", "L2H1"]):
+        assert_close(measure(), plain)
+
+
+def test_a_users_own_model_with_no_tokenizer():
+    """It has norms, MLPs and rotary positions, and only ids and labels for its tokens."""
+    from transformer_lens.model_bridge import TransformerBridge
+
+    sizes = {"d_vocab": 9, "n_ctx": 6, "n_layers": 2, "n_heads": 2, "d_model": 16, "d_head": 8}
+    torch.manual_seed(0)
+    model = TransformerBridge.boot_native(
+        sizes | {"d_mlp": 32, "act_fn": "gelu", "positional_embedding_type": "rotary"}, device="cpu"
+    )
+    lh.toys.label(model, list("abcdefghi"))
+    atlas, found = lh.atlas(model, pairs={"a": "b", 1: 2}), lh.ov_map(model, "L1H1").token_only
+    assert (found.rows, found.unit) == (list("abcdefghi"), "logits")
+    assert found.values.sum(dim=1).abs().max() < 1e-5 < found.values.abs().max()  # centred
+    assert_close(atlas["copying"].values[1, 1], found.margins.mean())
+    assert lh.top_tokens(model, "L1H1", k=1).promoted.tolist() == found.summary()["argmax"].tolist()
+    assert lh.copy_scores(model, k=4).per_item.shape == (9, 2, 2)
+    near, far = (lh.qk_map(model, "L1H1", distance=distance).values for distance in (1, 5))
+    assert near.shape == (9, 9)
+    assert not torch.allclose(near, far)
+
+
+def test_a_toy_of_another_task_and_length():
+    model = lh.toys.train("min", length=3, layers=2, steps=20, progress=False)
+    found = lh.ov_map(model, "L1H2")
+    circuit = model.W_V[1, 2] @ model.W_O[1, 2] @ model.W_U
+    assert_close(found.position_only.values, (model.W_pos[[1, 3, 5]] @ circuit).detach())
+    lists = lh.toys.all_lists(3)
+    lists = lists[lists.amin(dim=1) == 4]
+    tokens = torch.tensor([[10, a, 11, b, 11, c, 12] for a, b, c in lists.tolist()])
+    rows = model.run_with_cache(tokens)[1]["blocks.1.attn.hook_pattern"][:, 2, -1, 1::2].detach()
+    qk = lh.qk_map(model, "L1H2")
+    assert_close(qk.attention_to_answer[4], (rows * (lists == 4)).sum(dim=1).mean())
+    assert "minimum" in qk.verdict
 
 
 def test_every_spelling_of_a_head(llama):

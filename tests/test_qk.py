@@ -83,7 +83,7 @@ def test_a_key_beyond_the_window_is_refused(loaded):
         lh.qk_map(model, 1, 0, keys="digits", distance=0)
 
 
-def test_scores_that_are_no_product_are_refused(llama):
-    bend = [("blocks.1.attn.hook_attn_scores", lambda scores, hook: scores.square())]
-    with llama.hooks(fwd_hooks=bend), pytest.raises(lh.LensheadsError, match="not a scaled"):
+def test_scores_that_are_no_product_are_refused(llama, monkeypatch):
+    monkeypatch.setattr(llama.blocks[1].attn.hook_attn_scores, "forward", torch.square)
+    with pytest.raises(lh.LensheadsError, match="not a scaled"):
         lh.qk_map(llama, 1, 0, keys="digits")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lensheads.errors import LensheadsError
 from lensheads.inputs.digits import Task
-from lensheads.models.adapter import ModelAdapter
+from lensheads.models.adapter import Hook, ModelAdapter
 from lensheads.models.scores import layer_scores
 from lensheads.results.head import Head
 from lensheads.results.qk import AnswerQKMap
@@ -58,8 +58,8 @@ def _shares(
 def _scores(
     adapter: ModelAdapter, layer: int, tokens: Int[Tensor, "list key"]
 ) -> Float[Tensor, "list key head"]:
-    def run() -> None:
-        with adapter.running():
+    def run(hooks: list[Hook]) -> None:
+        with adapter.inspecting(hooks):
             adapter.forward(tokens.to(adapter.device), depth=layer + 1)
 
     return layer_scores(adapter, layer, run).scores[:, :, -1].mT.float().cpu()

@@ -38,7 +38,7 @@ def copy_scores(
 ) -> CopyScores:
     """Every head's copy score for `tokens`: text, ids, or "digits", "letters" or "names"."""
     adapter, vocabulary = open_model(model), Vocabulary(model)
-    ids, k = source_ids(vocabulary, tokens, "copy_scores"), check_count("k", k, 1)
+    ids, k = source_ids(vocabulary, tokens), check_count("k", k, 1)
     states = {layer: "residual" if layer else "embedding" for layer in adapter.layers}
     if state is not None:
         states = dict.fromkeys(states, state_for(adapter, state))
@@ -68,7 +68,7 @@ def _hits(writes: Writes, own: Int[Tensor, " source"], k: int) -> Bool[Tensor, "
     if writes.typical:
         bias = adapter.b_U
         if adapter.final_norm:
-            with adapter.running():
+            with adapter.inspecting():
                 final = adapter.final_norm.module(final[None])[0].float()
     found = _in_top(final, adapter.W_U.T, bias, own.repeat(2 * len(vectors)), k)
     return rearrange(found.cpu(), "(sign head source) -> sign source head", sign=2, source=len(own))

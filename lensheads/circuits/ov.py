@@ -83,8 +83,6 @@ class MapAxes:
             raise LensheadsError("Give sources or pairs, not both: pairs name their own sources.")
         relation = None if pairs is None else Relation.of(vocabulary, pairs)
         rows = relation.sources if relation else source_ids(vocabulary, sources)
-        if hasattr(outputs, "items"):
-            raise LensheadsError("outputs takes a list of tokens. Give a dict as pairs=.")
         if outputs is not None:
             columns = vocabulary.many(outputs)
         elif task_of(adapter.model):

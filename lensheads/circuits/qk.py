@@ -58,8 +58,8 @@ def qk_map(
     name = one_head(adapter, layer, head)
     if (task := task_of(model)) and all(x is None for x in (queries, keys, distance, state)):
         return answer_qk_maps(adapter, task, name.layer)[name.head]
-    rows = source_ids(vocabulary, keys if queries is None else queries, "queries")
-    columns = rows if keys is None or queries is None else source_ids(vocabulary, keys, "keys")
+    rows = source_ids(vocabulary, keys if queries is None else queries)
+    columns = rows if keys is None or queries is None else source_ids(vocabulary, keys)
     farthest = min(MAX_DISTANCE, adapter.window - 1)
     distance = check_count("distance", 1 if distance is None else distance, 1, farthest)
     state, column = state_for(adapter, state), {token: i for i, token in enumerate(columns)}

@@ -22,13 +22,8 @@ from lensheads.models.adapter import Hook, ModelAdapter
 MAX_SOURCES = 5000
 
 
-def source_ids(vocabulary: Vocabulary, tokens: Tokens | None, what: str = "sources") -> list[int]:
+def source_ids(vocabulary: Vocabulary, tokens: Tokens | None) -> list[int]:
     """Distinct ids from what the user named; by default, a toy's digits or an LLM's names."""
-    if hasattr(tokens, "items"):
-        raise LensheadsError(
-            f"{what} takes a list of tokens, not a dict. For a relation, use "
-            "lh.relation_scores(model, pairs) or lh.ov_map(model, head, pairs=pairs)."
-        )
     ids = vocabulary.default_sources() if tokens is None else vocabulary.many(tokens)
     return within_limit(ids)
 
@@ -62,10 +57,8 @@ def source_states(
         seen.append(stream[:, -1])
         raise Seen
 
-    with (
-        adapter.running([adapter.hook(0, "block output" if layer else "residual", see)]),
-        suppress(Seen),
-    ):
+    hook = adapter.hook(0, "block output" if layer else "residual", see)
+    with adapter.inspecting([hook]), suppress(Seen):
         adapter.forward(tokens, depth=1)
     return seen[0]
 
@@ -79,9 +72,15 @@ def run_layer(
     layer: int,
     tokens: Int[Tensor, "row position"],
     states: Float[Tensor, "row position d_model"],
-    hooks: Sequence[Hook] = (),
+    hooks: Sequence[Hook],
 ) -> None:
-    """Run the model's own layer with `states` as its input, until a hook raises `Seen`."""
-    inject = adapter.hook(layer, "residual", lambda stream: states.to(stream))
-    with adapter.running([inject, *hooks]), suppress(Seen):
-        adapter.forward(tokens.to(adapter.device), depth=layer + 1)
+    """Run the model's own layer with `states` as its input, until a hook raises `Seen`.
+
+    Where a layer may borrow an earlier one's keys and values, the earlier ones get `states` too.
+    """
+    skips = adapter.handle.skips_layers
+    fed = [layer] if skips else [n for n in adapter.layers if n <= layer]
+    feeding = [adapter.hook(n, "residual", lambda stream: states.to(stream)) for n in fed]
+    resume = (layer, states) if skips and layer else None
+    with adapter.inspecting([*feeding, *hooks]), suppress(Seen):
+        adapter.forward(tokens.to(adapter.device), depth=layer + 1, resume=resume)

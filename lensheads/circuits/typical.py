@@ -10,13 +10,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from torch import Tensor
 
-from lensheads.inputs.digits import task_of
 from lensheads.inputs.tokens import encode_plain
 from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.models.adapter import ModelAdapter
+from lensheads.models.changes import snapshot
 from lensheads.models.recorder import AttentionRecorder, LayerAttention
 
 PASSAGE = (
@@ -35,29 +35,27 @@ class Typical:
     final_scale: Tensor | None
     scales: dict[int, Tensor]  # by layer, of a norm after attention
     gates: dict[int, Tensor]  # by layer: [1, 1, head, d_head]
-    mean_unembedding: Float[Tensor, " d_model"]  # over the vocabulary
 
     @classmethod
     def of(cls, adapter: ModelAdapter) -> "Typical":
-        if adapter.hooked:
-            return cls._measure(adapter)
-        stamp = [(weight.data_ptr(), weight._version) for weight in adapter.model.parameters()]
-        if _KEPT.get(adapter.model, (None,))[0] != stamp:
-            _KEPT[adapter.model] = stamp, cls._measure(adapter)
+        _edits, *weights = snapshot(adapter)
+        if _KEPT.get(adapter.model, (None,))[0] != weights:
+            _KEPT[adapter.model] = weights, cls._measure(adapter)
         return _KEPT[adapter.model][1]
 
     @classmethod
     def _measure(cls, adapter: ModelAdapter) -> "Typical":
         tokens, layers = typical_tokens(adapter).to(adapter.device), list[LayerAttention]()
-        with adapter.running(AttentionRecorder(adapter, layers.append, final_scale=True).hooks()):
-            adapter.forward(tokens, logits_at=torch.zeros_like(tokens[:, :1]))  # to the last norm
+        with adapter.inspecting(
+            AttentionRecorder(adapter, layers.append, final_scale=True).hooks()
+        ):
+            first = torch.zeros_like(tokens[:, :1])  # one logit takes the pass to the final norm
+            adapter.forward(tokens, logits_at=first, columns=first)
         final_scale, projections = layers[0].final_scale, {v.layer: v.projection for v in layers}
         return cls(
             None if final_scale is None else _median(final_scale).squeeze(),
             {n: _median(p.scale).squeeze() for n, p in projections.items() if p.scale is not None},
             {n: _median(p.gate) for n, p in projections.items() if p.gate is not None},
-            sum(part.float().sum(dim=1) for part in adapter.W_U.split(4096, dim=1))
-            / adapter.W_U.shape[1],
         )
 
 
@@ -67,7 +65,7 @@ def typical_tokens(adapter: ModelAdapter) -> Int[Tensor, "row position"]:
     if adapter.model.tokenizer is not None:
         ids = vocabulary.bos() + encode_plain(adapter.model.tokenizer, PASSAGE)
         return torch.tensor([ids[:length]])
-    if task := task_of(adapter.model):
+    if task := vocabulary.task:
         return task.tokens(task.typical(32))
     generator = torch.Generator().manual_seed(0)
     return torch.randint(vocabulary.size, (_LONGEST // length, length), generator=generator)

@@ -65,7 +65,7 @@ class Writes:
         """Each output's column is taken back into the head's own small space, and met there."""
         directions = self.adapter.W_U.T[list(outputs)].float()
         if self.typical:
-            directions = directions - self.typical.mean_unembedding
+            directions = directions - self.adapter.mean_unembedding
             directions = self.adapter.through_final_norm(directions, self.typical.final_scale)
         pulled = self.projection.pull(directions[None].to(self.values.device))[0]
         logits = einsum(self.values, pulled, "head source d, output head d -> head source output")

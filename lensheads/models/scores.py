@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from lensheads.errors import ModelError
-from lensheads.models.adapter import ModelAdapter
+from lensheads.models.adapter import Hook, ModelAdapter
 
 # For each product, where its two factors stand among the arguments.
 _PRODUCTS = {
@@ -36,9 +36,12 @@ class LayerScores:
 
 
 def layer_scores(
-    adapter: ModelAdapter, layer: int, run: Callable[[], Any], product: float | None = None
+    adapter: ModelAdapter,
+    layer: int,
+    run: Callable[[list[Hook]], Any],
+    product: float | None = None,
 ) -> LayerScores:
-    """Watch one layer while `run` makes a pass, which is cut short at that layer's softmax.
+    """Watch one layer while `run` makes a pass with some hooks. It ends at that layer's softmax.
 
     With `product`, every query · key is replaced by that number, which shows what follows it.
     """
@@ -48,8 +51,8 @@ def layer_scores(
         watch.begun = True
 
     try:
-        with adapter.attention(layer).register_forward_pre_hook(begin), watch:
-            run()
+        with watch:
+            run([((adapter.attention(layer), "before"), begin)])
     except _Found as found:
         return found.args[0]
     raise ModelError(
