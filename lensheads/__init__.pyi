@@ -6,6 +6,7 @@ from .causal.knockouts import knockout
 from .circuits.atlas import atlas
 from .circuits.attribution import attribute
 from .circuits.copying import copy_scores
+from .circuits.head_types import head_types
 from .circuits.ov import ov_map, top_tokens
 from .circuits.qk import qk_map
 from .circuits.relations import relation_scores
@@ -55,6 +56,7 @@ __all__ = [
     "copy_scores",
     "edited",
     "force",
+    "head_types",
     "knockout",
     "load",
     "needle_grid",
