@@ -99,9 +99,14 @@ def test_a_fact_in_both_forms_is_ambiguous():
     [
         "It was built by Ada B. Stone. |Dr. Lee opened it.",
         "The river runs past the\nold mill to the sea. |Then\nit ends in the wide bay.",
+        "He turned to the window and\nsaid to the rest of us:--\n\n|Go.",
+        "load on node a: 0.51\n|load on node b: 0.72",
         "Title\n|The text starts on this line.\n\n|Next paragraph",
         "10:01 start the job\n|10:02 stop the job\n|10:03 error 5\n",
         "\n\n小明有一只猫。|小红住在北京！",
+        '"'
+        + "|".join(["It rained on the way to the old mill, Dr. Lee told them. "] * 30)
+        + '|So it goes." ',
         "ما هذا؟ |هذا كتاب.",
         "|".join(["It rained on day 12 of the trip. "] * 400),
         "|".join(["小明有一只猫。"] * 1500),

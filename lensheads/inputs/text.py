@@ -1,7 +1,7 @@
 """Plain text: where its sentences end, and where an answer stands in it."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 
 import regex
@@ -11,7 +11,10 @@ Span = tuple[int, int]
 
 _LONGEST_SENTENCE = 1000  # characters; a longer one is cut, between words where it has any
 _WINDOW = 4000  # characters that sentencex sees at once, since on Chinese it takes quadratic time
-_STOP = regex.compile(r"""(?r)[\p{Sentence_Terminal}:…][\p{Pe}\p{Pf}"'*_\d\[\s]*\Z""")
+_STOP = regex.compile(
+    r"""(?r)(?:[\p{Sentence_Terminal}:…—]|--)(?:\[\d+\]|[\p{Pe}\p{Pf}"'*_\s])*\Z"""
+)
+_PLAIN_STOP = regex.compile(r"""(?<=\w{4})[.!?]["'”’)]*\s+(?=["“]?\p{Lu})|[。！？]+[”」]?\s*""")
 _LINE_BREAK = regex.compile(r"\n\s*(?=(\S+))")
 _SPACES = regex.compile(r"\s*")
 
@@ -52,12 +55,20 @@ def sentence_spans(text: str, *, longest: int = _LONGEST_SENTENCE, piece: int = 
 
     A stretch of more than `longest` characters is cut into pieces of at most `piece`.
     """
-    ends = [0]
-    for sentence in pairwise([0, *_sentence_ends(text)]):
-        for start, end in pairwise([sentence[0], *_line_ends(text, *sentence), sentence[1]]):
-            too_long = len(text[start:end].rstrip()) > longest
-            ends += piece_ends(text, start, end, piece) if too_long else [end]
-    return list(pairwise(ends))
+    spans = list(pairwise([0, *_sentence_ends(text)]))
+
+    def cut(ends: Callable[[int, int], list[int]], over: int) -> list[Span]:
+        """The spans so far, with those of more than `over` characters cut at these `ends`."""
+        edges = [0]
+        for start, end in spans:
+            inside = ends(start, end) if len(text[start:end].rstrip()) > over else []
+            edges += [*(at for at in inside if at < end), end]
+        return list(pairwise(edges))
+
+    # sentencex keeps a quotation whole, however many sentences it has.
+    spans = cut(lambda *span: [stop.end() for stop in _PLAIN_STOP.finditer(text, *span)], longest)
+    spans = cut(lambda *span: _line_ends(text, *span), 0)
+    return cut(lambda *span: piece_ends(text, *span, piece), longest)
 
 
 def piece_ends(text: str, start: int, end: int, most: int) -> list[int]:
@@ -65,7 +76,7 @@ def piece_ends(text: str, start: int, end: int, most: int) -> list[int]:
     full stop if there is one, or else after a line or a word.
     """
     up_to = rf".{{1,{most}}}"
-    ways = (r"\Z", r"(?<=[.!?])\s+", r"(?<=[。！？])", r"\n\s*", r"\s+", "")
+    ways = (r"\Z", r"(?<=[.!?])\s+", r"\n\s*", r"\s+", "")
     pieces = regex.compile("|".join(up_to + way for way in ways), regex.S)
     return [match.end() for match in pieces.finditer(text, start, end)]
 
