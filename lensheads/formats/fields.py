@@ -43,9 +43,9 @@ def answer_fields(record: Record) -> dict[str, Any]:
         answers = [str(given)]  # "[1, 2]" and "(a)" are answers as they stand
     else:
         answers = several(record, "answer" if "answer" in record else "answers")
-    answer, *others = answers or [None]
-    aliases = [alias for alias in others + several(record, "aliases") if alias and alias.strip()]
-    return {"answer": answer, "aliases": aliases}
+    others = answers[1:] + several(record, "aliases")
+    aliases = [alias for alias in others if alias.strip()]
+    return {"answer": answers[0] if answers else None, "aliases": aliases}
 
 
 def fact_of(record: Record) -> Any:

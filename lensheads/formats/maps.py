@@ -104,5 +104,6 @@ def _metadata(path: files.PathLike, rows: list[str], columns: list[str]) -> dict
     """What `OVMap.save` wrote beside this file, if it describes this matrix."""
     file = Path(path).expanduser().with_name("metadata.json")
     saved = files.read_json(file) if file.is_file() else None
-    ours = isinstance(saved, dict) and saved.get("outputs") == columns
-    return saved if ours and rows in (saved.get("sources"), saved.get("positions")) else {}
+    if not isinstance(saved, dict) or saved.get("outputs") != columns:
+        return {}
+    return saved if rows in (saved.get("sources"), saved.get("positions")) else {}

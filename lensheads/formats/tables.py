@@ -94,24 +94,14 @@ class _Shifts:
         if any(map(str.strip, row[columns:])):
             raise self._too_wide(line)
         self._first_line.setdefault(len(row) - columns, line)
-        if self._separator != ",":
-            return
-        neighbours = list(pairwise(row))
-        spaced = [pair for pair in neighbours if pair[1] and ", ".join(pair) in typed]
-        if not any(pair[1] and ",".join(pair) in typed.replace('"', "") for pair in neighbours):
-            spaced = []  # a space follows every comma
-        for before, after in neighbours:
-            words = (before, after) in spaced and _UNFINISHED.match(before[-1:])
-            digits = re.fullmatch(r"\d,\d{3}\b.*", f"{before[-1:]},{after}")
-            if words or (digits and f"{before},{after}" in typed):
-                text = shorten(f"{before[-30:]},{' ' if words else ''}{after}")
-                error = FileError(
-                    f"{self._path}, line {line}: the comma in {text!r} may be text, or may end a "
-                    "cell. Put the cell's text in quotes."
-                )
-                if words and after.endswith("?"):
-                    raise error
-                self._suspect = self._suspect or error
+        for text in _cut_at_a_comma(row, typed) if self._separator == "," else ():
+            error = FileError(
+                f"{self._path}, line {line}: the comma in {shorten(text)!r} may be text, or may "
+                "end a cell. Put the cell's text in quotes."
+            )
+            if text.endswith("?"):  # the rest of a question, whatever the other rows are like
+                raise error
+            self._suspect = self._suspect or error
 
     def conclude(self) -> None:
         beyond = self._first_line
@@ -125,3 +115,16 @@ class _Shifts:
             f"{self._path}, line {line}: this row has more cells than the header. "
             f"Put quotes around any text that holds a {self._separator!r}."
         )
+
+
+def _cut_at_a_comma(row: list[str], typed: str) -> Iterator[str]:
+    """Neighbouring cells that read as one text, as they were typed."""
+    neighbours = [(before[-30:], after) for before, after in pairwise(row) if before and after]
+    unquoted = typed.replace('"', "")
+    spaces_count = any(f"{before},{after}" in unquoted for before, after in neighbours)
+    for before, after in neighbours:
+        words, digits = f"{before}, {after}", f"{before},{after}"
+        if spaces_count and _UNFINISHED.match(before[-1]) and words in typed:
+            yield words
+        elif before[-1].isdigit() and re.match(r"\d{3}\b", after) and digits in typed:
+            yield digits

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from lensheads.aliases import Count, Model
+from lensheads.aliases import Count, Model, TemplateLike
 from lensheads.errors import LensheadsError, check_count, plain
 from lensheads.formats.needles import read_haystack
 from lensheads.inputs.items import MAX_ITEMS, Item, Needle
@@ -37,7 +37,7 @@ def needle_grid(
     per_haystack: Count = 1,
     split: str = "detection",
     seed: Count = 0,
-    template: str | None = None,
+    template: TemplateLike = None,
 ) -> list[Item]:
     """One item for each needle, length and depth.
 
