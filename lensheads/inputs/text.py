@@ -68,7 +68,7 @@ def sentence_spans(text: str, *, longest: int = _LONGEST_SENTENCE, piece: int = 
     # sentencex keeps a quotation whole, however many sentences it has.
     spans = cut(lambda *span: [stop.end() for stop in _PLAIN_STOP.finditer(text, *span)], longest)
     spans = cut(lambda *span: _line_ends(text, *span), 0)
-    return cut(lambda *span: piece_ends(text, *span, piece), longest)
+    return cut(lambda start, end: piece_ends(text, start, end, piece), longest)
 
 
 def piece_ends(text: str, start: int, end: int, most: int) -> list[int]:
