@@ -57,9 +57,8 @@ def test_each_column_holds_the_traces_numbers(visit, loaded):
 
 def test_effect_has_its_column(visit, llama):
     result = lh.score(llama, ITEM, detectors=["locos", "effect"])
-    trace = lh.trace(llama, ITEM, "L0H1", effect=True)
-    tab = visit(replace(result, traces=(trace,)).explore(head="L0H1", detector="effect"))
-    sums = trace.by_sentence()
+    tab = visit(result.explore(head="L0H1", detector="effect"))
+    sums = lh.trace(llama, ITEM, "L0H1", effect=True).by_sentence()
     assert sums.effect.any()
     assert shown(tab, '[data-view="effect"] b') == near(sums.effect)
 

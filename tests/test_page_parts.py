@@ -75,6 +75,12 @@ def test_tied_heads_share_a_rank_and_types_are_named(visit):
     assert leaders == ["=1 L0H1 3", f"=1 L1H0 3 {MARKUP}", "3 L0H0 1", "4 L1H2 0.5", "L1H1 -2"]
 
 
+@pytest.mark.parametrize(("lowest", "start"), [(-1, "-2"), (0, "0")])
+def test_a_scale_has_a_negative_half_only_where_values_do(visit, lowest, start):
+    tab = visit(small_page(scores=[lowest, 2, 1, 1, 1, 1]))
+    assert tab.inner_text(".scale").split() == [start, "2"]
+
+
 def test_a_characters_tokens_are_added_together(visit):
     tokens, values = ["北", "", "", "京", "", "e", "\u0301", "👩", "\u200d", "🚀"], list(range(10))
     tab = visit(small_page(tokens, values))

@@ -55,7 +55,7 @@ function colour(value, reach) {
   return `background:rgb(${mixed})` + (strength > 0.7 ? `;color:#fff;text-shadow:0 0 2px rgb(${mixed})` : "");
 }
 
-function scale(reach, unit) {
-  const ends = make("span", { class: "scale" }, number(-reach), make("i", {}), number(reach));
+function scale(reach, unit, signed = true) {
+  const ends = make("span", { class: "scale" }, number(signed ? -reach : 0), make("i", { class: signed ? "" : "unsigned" }), number(reach));
   return make("div", { class: "note" }, ends, unit);
 }

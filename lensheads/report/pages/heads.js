@@ -47,7 +47,7 @@ function headPanel(holder) {
   return ({ values, unit, chosen, reach = largest(values), note, marked = () => false, mark, most = 10 }) => {
     paintMap(values, reach, headIndex(chosen), marked);
     reason.replaceChildren(note ?? (largest(values) ? "" : "Every value is zero."));
-    key.replaceChildren(reach ? scale(reach, unit) : "");
+    key.replaceChildren(reach ? scale(reach, unit, values.some((value) => value < 0)) : "");
     if (mark && headNames().some(marked)) key.append(make("p", { class: "note" }, `• ${mark}`));
 
     const focused = leaders.contains(document.activeElement);

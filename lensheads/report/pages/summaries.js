@@ -72,7 +72,7 @@ function showGrids({ detector, head }, { grid, label }) {
     const cell = (value) => make("td", { style: colour(value, reach) }, unit ? number(value) : percent(value));
     const rows = grid.depths.map((depth, d) =>
       make("tr", {}, make("th", {}, depth <= 1 ? percent(depth) : `${depth}`), grid.lengths.map((_, l) => cell(values[d * grid.lengths.length + l]))));
-    const table = make("table", { class: "matrix" }, tableParts(["", ...grid.lengths.map((n) => n.toLocaleString("en"))], rows));
+    const table = make("table", {}, tableParts(["", ...grid.lengths.map((n) => n.toLocaleString("en"))], rows));
     return make("section", {}, make("h3", {}, `${title}, ${label}`), table, make("p", { class: "note" }, unit ? `Mean score, in ${unit}.` : "Share of the items in each cell."));
   }
   const held = grid.heads[detector] ?? {}, shown = head in held ? head : Object.keys(held)[0];
