@@ -24,7 +24,7 @@ MEANINGS = {
     "answer": "Where it looks while the answer is written.",
     "write": "Its push if it looked only here.",
     "push": "Attention times write: its real push.",
-    "effect": "Log-odds owed to its reading of the fact.",
+    "effect": "In log-odds. The fact’s sum is its score.",
 }
 
 
