@@ -10,6 +10,8 @@ from dataclasses import astuple, replace
 from typing import Any
 from uuid import uuid4
 
+from torch import Tensor
+
 from lensheads import fingerprints
 from lensheads.fingerprints import digest, tensor_digest
 from lensheads.inputs.items import Item
@@ -22,8 +24,8 @@ _NOT_CONFIGURATION = ("name", "version", "device", "dtype", "cache", "revision",
 def described(adapter: ModelAdapter) -> dict[str, Any]:
     """What every result records: the model, and the edits and hooks that are on it."""
     return adapter.describe() | {
-        "edits": [repr(edit) for edit in getattr(adapter, "edits", ())],
-        "hooks": [place for place, _ in getattr(adapter, "user_hooks", [])],
+        "edits": [repr(edit) for edit in adapter.edits],
+        "hooks": [place.removesuffix("_forward_hooks") for place, _ in adapter.user_hooks],
     }
 
 
@@ -31,11 +33,11 @@ def of_model(adapter: ModelAdapter) -> dict[str, Any]:
     """`described`, with digests of every weight, the configuration, the edits and the hooks."""
     tokenizer = getattr(adapter.model, "tokenizer", None)
     return described(adapter) | {
-        "weights_digest": _weights(adapter),
+        "weights_digest": weights(adapter),
         "configuration_digest": digest(_configuration(adapter)),
         "vocabulary_digest": digest(tokenizer.get_vocab() if tokenizer is not None else None),
-        "edits_digest": fingerprint(getattr(adapter, "edits", ()), "An edit"),
-        "hooks_digest": fingerprint(getattr(adapter, "user_hooks", []), "A hook"),
+        "edits_digest": fingerprint(adapter.edits, "An edit"),
+        "hooks_digest": fingerprint(adapter.user_hooks, "A hook"),
     }
 
 
@@ -57,9 +59,9 @@ def fingerprint(value: Any, what: str = "An argument") -> str:
         return f"unrepeatable {uuid4().hex}"
 
 
-def _weights(adapter: ModelAdapter) -> str:
+def weights(adapter: ModelAdapter) -> str:
     """Parameters, and the buffers that a checkpoint holds. The rest follow from the config."""
-    tensors = {}
+    tensors: dict[int, Tensor] = {}
     for module in _modules(adapter):
         buffers = module.named_buffers(recurse=False)
         saved = [buffer for n, buffer in buffers if n not in module._non_persistent_buffers_set]

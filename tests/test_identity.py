@@ -14,6 +14,7 @@ from samples import assert_same_scores, items
 
 import lensheads as lh
 from lensheads import identity
+from lensheads.detectors import PROTOCOLS
 from lensheads.fingerprints import Opaque, fingerprint
 
 ITEMS = items(2)
@@ -142,3 +143,51 @@ def test_what_cannot_be_followed_never_matches(function):
         fingerprint(function)
     with pytest.warns(UserWarning, match="cannot be continued"):
         assert identity.fingerprint(function) != identity.fingerprint(function)
+
+
+def scaling(scale):
+    return lambda x, hook: x * scale
+
+
+UNDER = {
+    "a hook": lambda model, n: model.hooks(fwd_hooks=[(POINT, scaling(n))]),
+    "a torch hook": lambda model, n: model.blocks[0].mlp.register_forward_hook(
+        lambda module, args, output: output * n
+    ),
+    "an edit": lambda model, n: lh.edited(model, lh.Edit("mlp", 0, add=torch.full((48,), n / 9))),
+    "an edit's function": lambda model, n: lh.edited(model, lh.Edit("mlp", 0, to=lambda x: x * n)),
+}
+
+
+@pytest.mark.parametrize("kind", UNDER)
+def test_hooks_and_edits_count(model, folder, kind, recwarn):
+    which, plain = "edits" if "edit" in kind else "hooks", lh.read_result(folder)
+    with UNDER[kind](model, 2):
+        refused(model, folder, which)
+        changed = lh.score(model, ITEMS, out=folder, overwrite=True, page=False)
+    assert not changed["locos"].values.allclose(plain["locos"].values)
+    assert "Scored under" in repr(lh.read_result(folder)) and not plain.conditions
+    with UNDER[kind](model, 2):
+        assert_same_scores(lh.score(model, ITEMS, out=folder), changed, 0)
+    with UNDER[kind](model, 3):
+        refused(model, folder, f"{which}_digest")
+    refused(model, folder, which)
+    assert not [warning for warning in recwarn if "continued" in str(warning.message)]
+
+
+def test_a_hook_that_reads_a_file_never_gets_saved_scores(model, tmp_path):
+    file, folder = tmp_path / "scale.txt", tmp_path / "run"
+    hook = POINT, lambda x, hook: x * float(file.read_text())
+    with model.hooks(fwd_hooks=[hook]), pytest.warns(UserWarning, match="cannot be continued"):
+        file.write_text("2")
+        first = lh.score(model, ITEMS, out=folder, page=False)
+        file.write_text("3")
+        refused(model, folder, "hooks_digest")
+        second = lh.score(model, ITEMS, out=folder, overwrite=True, page=False)
+    assert not first["locos"].values.allclose(second["locos"].values)
+
+
+def test_a_detectors_version_counts(model, folder, monkeypatch):
+    newer = [replace(detector, version=detector.version + 1) for detector in PROTOCOLS["default"]]
+    monkeypatch.setitem(PROTOCOLS, "default", newer)
+    refused(model, folder, "detector_versions")

@@ -79,6 +79,12 @@ class CreditSums:
 
     def terms(self, detector: Detector, null: "CreditSums | None" = None) -> Terms:
         """Each prompt's fact and baseline terms. `null` holds the sums of the "N/A" run."""
+        return torch.stack([own.sum(dim=-1) for own in self.by_token(detector, null)], dim=1)
+
+    def by_token(
+        self, detector: Detector, null: "CreditSums | None" = None
+    ) -> list[Float[Tensor, "2 layer head _token"]]:
+        """The same for each token of the fact. A baseline from the rest is shared out evenly."""
         on_fact = self._stacked(detector.name, "fact")  # [layer, batch, head, token]
         if detector.baseline == "null":
             assert null
@@ -89,16 +95,18 @@ class CreditSums:
 
         terms = []
         for row, prompt in enumerate(self.prompts):
-            fact, baseline = (t[:, row, :, : len(prompt.fact)] for t in (on_fact, against))
+            tokens = prompt.fact
+            fact, baseline = (t[:, row, :, : len(tokens)] for t in (on_fact, against))
             if detector.keep:
                 difference, kept = fact - baseline, torch.zeros_like(fact)
                 for part in prompt.fact_parts:
-                    span = slice(first := prompt.fact.index(part[0]), first + len(part))
+                    span = slice(first := tokens.index(part[0]), first + len(part))
                     kept[..., span] = detector.keep(difference[..., span])
                 fact, baseline = fact * kept, baseline * kept
-            baseline = baseline.sum(dim=-1) if rest is None else rest[:, row]
-            terms.append(torch.stack([fact.sum(dim=-1), baseline]))
-        return torch.stack(terms, dim=1)
+            if rest is not None:
+                baseline = (rest[:, row, :, None] / len(tokens)).expand_as(fact)
+            terms.append(torch.stack([fact, baseline]))
+        return terms
 
     def detail(self, view: Detector, row: int) -> Float[Tensor, "layer head source"]:
         return self._stacked(view.name, row)

@@ -29,6 +29,7 @@ class Trial:
     output: str | None = None  # the model's own reply, where it was decoded
     dropped: str | None = None  # the reason
     reply_correct: bool | None = None  # `output` holds the answer or an alias
+    against_logprob: float | None = None  # of the item's `against`, in the answer's place
     facts: list[str] = field(default_factory=list)  # how each begins
 
     @classmethod
@@ -44,7 +45,7 @@ def needle_digest(item: Item) -> str:
 
 
 def trials_frame(trials: Sequence[Trial]) -> pd.DataFrame:
-    shown = (
+    shown: tuple[str, ...] = (
         "id",
         "group",
         "question",
@@ -56,6 +57,8 @@ def trials_frame(trials: Sequence[Trial]) -> pd.DataFrame:
         "dropped",
         "reply_correct",
     )
+    if any(trial.against_logprob is not None for trial in trials):
+        shown += ("against_logprob",)
     rows = [{name: getattr(trial, name) for name in shown} for trial in trials]
     tags = pd.DataFrame([trial.tags for trial in trials])
     return pd.DataFrame(rows, columns=list(shown)).join(

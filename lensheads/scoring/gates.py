@@ -7,11 +7,11 @@ from functools import partial
 from itertools import product
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from lensheads.detectors.detector import STEPS
 from lensheads.detectors.effect import Effect, gated, log_odds
-from lensheads.detectors.recipe import Terms
 from lensheads.engine.budget import Budget
 from lensheads.engine.edits import Edit
 from lensheads.engine.prefix import PrefixCache
@@ -23,8 +23,8 @@ from lensheads.models.sites import require_editable
 
 def integrate(
     detector: Effect, prefix: PrefixCache, prompts: Sequence[Prompt], traced: Sequence[int]
-) -> tuple[Terms, dict[int, Tensor]]:
-    """The scores, and for each traced row the credit of every source, as [layer, head, source]."""
+) -> tuple[list[Float[Tensor, "2 layer head _token"]], dict[int, Tensor]]:
+    """Each row's terms by token of its fact, and each traced row's credit for every source."""
     adapter, count = prefix.adapter, detector.midpoints
     require_editable(adapter, "pattern")
     sources = [range(p.start) if row in traced else p.fact for row, p in enumerate(prompts)]
@@ -44,11 +44,10 @@ def integrate(
         for row, slope in zip(rows, slopes, strict=True):
             credit[row][adapter.layers] += slope / count
 
-    terms = torch.zeros(2, len(prompts), *adapter.shape)
+    terms = []
     for row, prompt in enumerate(prompts):
         on_fact = credit[row][..., prompt.fact] if row in traced else credit[row]
-        terms[0, row] = on_fact.sum(dim=-1)
-    terms[1] = terms[0] * 0
+        terms.append(torch.stack([on_fact, on_fact * 0]))
     return terms, {row: credit[row] for row in traced}
 
 

@@ -25,6 +25,7 @@ from lensheads.scoring.method import Method
 @dataclass(frozen=True)
 class Measured:
     terms: Float[Tensor, "2 detector item layer head"]
+    fact_terms: dict[int, Tensor]  # by row, with several facts: [2, detector, fact, layer, head]
     grades: list[dict[str, bool | float]]  # `correct` and `logprob`, for prompts with an answer
     traces: dict[int, Trace]  # by row, with every head
 
@@ -61,16 +62,21 @@ def measure(
         null, _ = summed([p.null for p in prompts], method.nulled, [null_view], False)
 
     detail = {row: {v.name: real.detail(v, row) for v in real_views} for row in traced}
-    terms = []
-    for detector in method.detectors:
+    terms = torch.empty(2, len(method.detectors), len(prompts), *adapter.shape)
+    facts = {row: each for row, p in enumerate(prompts) if len(each := _tokens_by_fact(p)) > 1}
+    fact_terms = {row: terms[:, :, [0] * len(each)] for row, each in facts.items()}
+    for number, detector in enumerate(method.detectors):
         if isinstance(detector, Effect):
-            own_terms, own_detail = integrate(detector, prefix, prompts, traced)
-            terms.append(own_terms)
+            by_token, own_detail = integrate(detector, prefix, prompts, traced)
             for row in traced:
                 detail[row][detector.name] = own_detail[row]
         else:
-            terms.append(real.terms(detector, null))
-        terms[-1][:, [not STEPS[detector.at](prompt) for prompt in prompts]] = torch.nan
+            by_token = real.by_token(detector, null)
+        for row, (prompt, own) in enumerate(zip(prompts, by_token, strict=True)):
+            own = own if STEPS[detector.at](prompt) else own * torch.nan
+            terms[:, number, row] = own.sum(dim=-1)
+            for fact, tokens in enumerate(facts.get(row, [])):
+                fact_terms[row][:, number, fact] = own[..., tokens].sum(dim=-1)
 
     grades: list[dict[str, bool | float]] = [{} for _ in prompts]
     if logits is not None:
@@ -88,7 +94,26 @@ def measure(
         ordered = {name: seen[name].flatten(0, 1) for name in VIEWS if name in seen}
         tokens, rest = prompt.source.pieces()[: prompt.start], pieces(prompt.ids[prompt.start :])
         traces[row] = Trace(heads, tokens, ordered, prompt.context[0], prompt.fact, rest=rest)
-    stacked = (
-        torch.stack(terms, dim=1) if terms else torch.empty(2, 0, len(prompts), *adapter.shape)
-    )
-    return Measured(stacked, grades, traces)
+    return Measured(terms, fact_terms, grades, traces)
+
+
+def against_logprobs(prefix: PrefixCache, prompts: Sequence[Prompt]) -> dict[int, float]:
+    """By row: the log-probability of an item's `against`, put in its answer's place."""
+    rivals = {row: ids for row, prompt in enumerate(prompts) if (ids := prompt.against)}
+    if not rivals:
+        return {}
+    rows = [prompts[row].ids[: prompts[row].answer[0]] + ids for row, ids in rivals.items()]
+    steps = [
+        range(prompts[r].answer[0] - 1, len(ids) - 1) for r, ids in zip(rivals, rows, strict=True)
+    ]
+    logits = SuffixRun(prefix.fork(list(rivals)), rows).logits(steps)
+    return dict(zip(rivals, grade(logits, list(rivals.values()))[1].tolist(), strict=True))
+
+
+def _tokens_by_fact(prompt: Prompt) -> list[list[int]]:
+    """For each of the item's facts, the places of its tokens in `prompt.fact`."""
+    if prompt.item is None or not isinstance(prompt.item.fact, list):
+        return []
+    first, places = len(prompt.template.fixed.opening), {p: i for i, p in enumerate(prompt.fact)}
+    spans = [(first + start, first + end) for start, end in prompt.item.fact_spans]
+    return [[places[position] for position in prompt.source.within(span)] for span in spans]

@@ -1,12 +1,12 @@
 """How to score: the detectors and options of one run, and the record that is kept of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
 from lensheads import identity
-from lensheads.detectors import PROTOCOLS
+from lensheads.detectors import PROTOCOLS, wu
 from lensheads.detectors.detector import BaseDetector, Detector
 from lensheads.errors import LensheadsError
 from lensheads.inputs.prompt import PromptTemplate
@@ -21,7 +21,6 @@ class Method:
     protocol: str = "default"
     answers: str = "supplied"
     final_norm: bool = False
-    trace_runs: bool = False  # also trace the detectors that make runs of their own
 
     @property
     def probed(self) -> list[Detector]:
@@ -47,11 +46,12 @@ class Method:
         """What a result records. `items` is a digest of the items."""
         return identity.described(adapter) | {
             "template": template.text,
+            "template_options": asdict(template.template),
             "protocol": self.protocol,
             "answers": self.answers,
             "final_norm": self.final_norm,
             "detectors": {detector.name: self._unit(detector) for detector in self.detectors},
-            "detector_versions": {d.name: getattr(d, "version", 1) for d in self.detectors},
+            "detector_versions": {d.name: d.version for d in self.detectors},
             "detector_notes": {detector.name: _notes(detector) for detector in self.detectors},
             "items": items,
             "versions": {library: version(library) for library in _LIBRARIES},
@@ -64,9 +64,10 @@ class Method:
         return identity.of_model(adapter) | {"own_detectors": prints}
 
     def _unit(self, detector: BaseDetector) -> str:
-        return "logits" if self.final_norm and detector.name == "locos" else detector.unit
+        return (self.final_norm and detector.unit_with_final_norm) or detector.unit
 
 
 def _notes(detector: BaseDetector) -> dict[str, Any]:
-    copies = detector.name == "wu"
-    return {"about": getattr(detector, "about", ""), "copies": copies}
+    """What pages say about a detector. One that `copies` needs the answer to be in the fact."""
+    copies = getattr(detector, "credit", None) in (wu.copies, wu.copies_of_the_answer)
+    return {"about": detector.about, "if_zero": detector.if_zero, "copies": copies}

@@ -15,11 +15,12 @@ from lensheads.inputs.items import Item
 from lensheads.inputs.prompt import Prompt, PromptTemplate
 from lensheads.models.adapter import ModelAdapter
 from lensheads.results.grading import holds_answer
+from lensheads.results.head import Head
 from lensheads.results.result import Result, joined
 from lensheads.results.trial import OUT_OF_MEMORY, Trial
 from lensheads.scoring import detail
 from lensheads.scoring.generated import generate, own_answer
-from lensheads.scoring.measure import measure
+from lensheads.scoring.measure import against_logprobs, measure
 from lensheads.scoring.method import Method
 
 
@@ -33,9 +34,10 @@ class Scorer:
         items: Sequence[Item],
         method: Method,
         own_answers: bool,
+        heads: Sequence[Head] | None = None,  # to keep in detail; by default, those that lead
     ) -> None:
         self.adapter, self.template, self.items, self.method = adapter, template, items, method
-        self.own_answers = own_answers
+        self.own_answers, self.heads = own_answers, heads
         self.jobs = jobs_of(template, items)
         self.settings = method.settings(adapter, template, identity.of_items(items))
         self._prefiller = Prefiller(adapter)
@@ -64,20 +66,23 @@ class Scorer:
             longest=max(len(prompt.ids) for prompt in asked),
         )
         prompts, outcomes = asked, [dict[str, Any]() for _ in batch]
+        for row, logprob in against_logprobs(prefix, asked).items():
+            outcomes[row]["against_logprob"] = logprob
         if self.method.answers == "generated":
             replies = generate(prefix, asked, [item.answer for item in items], self.method.protocol)
             prompts = [reply.prompt for reply in replies]
-            outcomes = [
-                {"output": r.text, "dropped": r.dropped, "correct": not r.dropped} for r in replies
-            ]
+            for outcome, reply in zip(outcomes, replies, strict=True):
+                outcome |= {"output": reply.text, "dropped": reply.dropped}
+                outcome["correct"] = not reply.dropped
 
-        terms, traces = self._unscored(len(batch)), []
+        terms, traces, fact_terms = self._unscored(len(batch)), [], {}
         if kept := [row for row, outcome in enumerate(outcomes) if not outcome.get("dropped")]:
             traced = [i for i, row in enumerate(kept) if batch[row] in self._traced]
             measured = measure(
                 prefix.fork(kept), [prompts[row] for row in kept], self.method, traced
             )
             terms[:, :, kept] = measured.terms
+            fact_terms = {batch[kept[i]]: own for i, own in measured.fact_terms.items()}
             for row, grades in zip(kept, measured.grades, strict=True):
                 outcomes[row] = grades | outcomes[row] | {"copyable": copyable(prompts[row])}
             for i, trace in measured.traces.items():
@@ -85,7 +90,8 @@ class Scorer:
                 if self.own_answers and said is None:
                     said = own_answer(prefix.fork([row]), asked[row], items[row].answer)
                     outcomes[row]["output"] = said
-                trace = detail.shortlisted(trace, terms[0, :, row] - terms[1, :, row])
+                scores = terms[0, :, row] - terms[1, :, row]
+                trace = trace.only(self.heads) if self.heads else detail.shortlisted(trace, scores)
                 traces.append(replace(trace, index=batch[row], own_answer=said))
 
         for item, outcome in zip(items, outcomes, strict=True):
@@ -95,7 +101,7 @@ class Scorer:
             Trial.of(index, item, self.jobs[index].length, **outcome)
             for index, item, outcome in zip(batch, items, outcomes, strict=True)
         ]
-        return Result(self.settings, tuple(trials), terms, tuple(traces))
+        return Result(self.settings, tuple(trials), terms, tuple(traces), fact_terms)
 
     def _unscored(self, count: int) -> torch.Tensor:
         return torch.full((2, len(self.method.detectors), count, *self.adapter.shape), torch.nan)
