@@ -1,14 +1,22 @@
 """The commands, from end to end."""
 
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from samples import assert_same_scores, items
+from samples import assert_close, assert_same_scores, items
 
 import lensheads as lh
+from lensheads import files, folders
 from lensheads.cli import main
+from lensheads.scoring import detail
+
+JINJA = "{% for message in messages %}[{{ message.role }}]{{ message.content }}{% endfor %}"
 
 
 @pytest.fixture
@@ -111,3 +119,80 @@ def test_mistakes_get_one_line(run, tmp_path, row, options, message):
     assert message in error
     assert "\n" not in error
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("command", ["score", "sweep", "rank", "demo", "report", "trace"])
+def test_a_locked_output_is_refused_before_a_model_loads(run, three, tmp_path, command):
+    lh.write_items([lh.toys.COPIED], "items.jsonl")
+    lh.score(three, lh.toys.COPIED, out="run", page=False)
+    words = {
+        "score": "./nowhere items.jsonl --out run",
+        "sweep": "./nowhere --out run",
+        "rank": "./nowhere items.jsonl --heads run --out ranks.csv",
+        "demo": "--out run",
+        "report": "run",
+        "trace": "./nowhere run --heads L0H0",
+    }
+    with (
+        folders.output("run", "result"),
+        files.output("ranks.csv", overwrite=False),
+        ThreadPoolExecutor() as elsewhere,
+    ):
+        assert "in use" in elsewhere.submit(run, command, *words[command].split()).result()
+
+
+def test_overwriting_a_sweep(run, folder_of, tmp_path):
+    options = "--out", "run", "--lengths", "900", "--count", "2", "--per-haystack", "2"
+    run("sweep", folder_of("llama"), *options, "--depths", "2", "--detectors", "locos")
+    assert lh.read_result("run").trials.haystack.value_counts().tolist() == [2, 2]
+    lh.write_items([lh.toys.COPIED], "run/mine.jsonl")
+    command = "score", "three-heads", "run/mine.jsonl", "--out", "run"
+    assert "other settings" in run(*command)
+    assert "own reply holds the answer on 1 of 1" in run(*command, "--overwrite")
+    assert {path.name for path in tmp_path.glob("run/*.jsonl")} == {"items.jsonl", "mine.jsonl"}
+
+
+@pytest.mark.parametrize(
+    ("options", "template"),
+    [
+        (["--system", r"Be\nbrief."], lh.Template(system="Be\nbrief.")),
+        (["--chat-template", "off"], lh.Template(chat=False)),
+        (["--chat-template", "chat.jinja", "--system", "Hi"], lh.Template(chat=JINJA, system="Hi")),
+    ],
+)
+def test_templates_and_tracing(run, folder_of, llama, tmp_path, monkeypatch, options, template):
+    monkeypatch.setattr(detail, "PAGE_NUMBERS", 1)  # so that one head of one item is kept
+    asked, model = items(3), folder_of("llama")
+    lh.write_items(asked, "items.jsonl")
+    (tmp_path / "chat.jinja").write_text(JINJA)
+    command = "score", model, "items.jsonl", "--out", "run", *options
+    printed, before = run(*command), lh.read_result("run")
+    assert_same_scores(before, lh.score(llama, asked, template=template))
+
+    said = run(
+        "trace", model, "run", "--heads", "L0H1,L2H3", "--item", "item-2", "--item", "item-0"
+    )
+    assert "L2H3" in said
+    assert run(*command) == printed
+    after = lh.read_result("run")
+    assert_same_scores(after, before, 0)
+    assert after.traces[0].heads == list(dict.fromkeys([(0, 1), (2, 3), *before.traces[0].heads]))
+    expected = lh.trace(llama, asked[2], ["L0H1", "L2H3"], template=template)
+    assert_close(after.traces[1]["push"], expected["push"])
+    assert len(list(tmp_path.glob("run/tensors-*"))) == 1
+
+
+def test_tracing_needs_the_same_model_and_items(run, folder_of, tmp_path):
+    shutil.copytree(Path(__file__).parent / "data" / "version-1" / "result", "old")
+    command = "trace", "three-heads", "old", "--heads", "L0H2"
+    assert "--items" in run(*command)
+    other = replace(lh.toys.COPIED, answer="minute")
+    for name, second in {"moved": lh.toys.INFERRED, "other": other, "same": lh.toys.COPIED}.items():
+        lh.write_items([lh.toys.INFERRED, replace(second, id="2")], f"{name}.jsonl")
+    assert "not the items" in run(*command, "--items", "moved.jsonl")
+    assert "saved scores again" in run(*command, "--items", "other.jsonl")
+    assert "other weights" in run(
+        "trace", folder_of("llama"), *command[2:], "--items", "same.jsonl"
+    )
+    assert "Explorer" in run(*command, "--items", "same.jsonl")
+    assert lh.read_result("old").traces[0].heads[0] == (0, 2)

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from lensheads.cli import circuits, demo, export, knockout, rank, scoring, train
+from lensheads.cli import circuits, demo, export, knockout, rank, scoring, trace, train
 from lensheads.errors import LensheadsError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     rank.rank,
     export.export,
     scoring.report,
+    trace.trace,
     train.train,
 ):
     app.command()(command)

@@ -37,6 +37,10 @@ Answers = Annotated[str, _option("'supplied', or 'generated' by the model.", _ME
 Template = Annotated[
     str | None, _option(r"Text with {context} and {question}; \n is a line break.", _METHOD)
 ]
+System = Annotated[str | None, _option("A system prompt, for items that have none.", _METHOD)]
+ChatTemplate = Annotated[
+    str | None, _option("A Jinja file to use as the chat template, or 'off' for none.", _METHOD)
+]
 FinalNorm = Annotated[
     bool, Option("--final-norm", help="Give LOCOS in true logits.", rich_help_panel="Method")
 ]
@@ -50,8 +54,21 @@ def listed(text: str | None, option: str, kind: Callable[[str], T]) -> list[T] |
         raise LensheadsError(f"{option} takes numbers with commas between, not {text!r}.") from None
 
 
-def with_line_breaks(template: str | None) -> str | None:
-    return template and template.replace("\\n", "\n")
+def template_of(text: str | None, system: str | None, chat_template: str | None) -> Any:
+    """The three options as an `lh.Template`, or None if none was given."""
+    from lensheads import files
+
+    if text is None and system is None and chat_template is None:
+        return None
+    chat: bool | str = chat_template is None
+    if chat_template not in (None, "off"):
+        chat = files.read_text(str(chat_template))
+        if "messages" not in chat:
+            raise LensheadsError(
+                f"{chat_template} is no Jinja chat template: it prints no messages."
+            )
+    text, system = (part and part.replace("\\n", "\n") for part in (text, system))
+    return lh.Template(text, chat=chat, system=system)
 
 
 def load(

@@ -22,6 +22,8 @@ def knockout(
     overwrite: c.Overwrite = False,
     detectors: c.Detectors = None,
     template: c.Template = None,
+    system: c.System = None,
+    chat_template: c.ChatTemplate = None,
     device: c.Device = None,
     dtype: c.Dtype = None,
     device_map: c.DeviceMap = None,
@@ -30,6 +32,7 @@ def knockout(
     from lensheads import folders
 
     read, counts = lh.read_items(items), c.listed(ks, "--ks", int)
+    wording = c.template_of(template, system, chat_template)
     results = {path: lh.read_result(path) for path in scores if (path / "result.json").exists()}
     with folders.output(out, "knockout", overwrite=overwrite):
         loaded = c.load(model, device, dtype, device_map)
@@ -49,7 +52,7 @@ def knockout(
             mode=mode,
             scope=scope,
             controls=controls,
-            template=c.with_line_breaks(template),
+            template=wording,
             out=out,
             overwrite=overwrite,
         )

@@ -23,6 +23,8 @@ def rank(
     overwrite: c.Overwrite = False,
     protocol: c.Protocol = "default",
     template: c.Template = None,
+    system: c.System = None,
+    chat_template: c.ChatTemplate = None,
     device: c.Device = None,
     dtype: c.Dtype = None,
     device_map: c.DeviceMap = None,
@@ -37,7 +39,7 @@ def rank(
     options: dict[str, Any] = {
         "k": k,
         "protocol": protocol,
-        "template": c.with_line_breaks(template),
+        "template": c.template_of(template, system, chat_template),
     }
     with files.output(out, overwrite=overwrite) if out else nullcontext():
         loaded = c.load(model, device, dtype, device_map)

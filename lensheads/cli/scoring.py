@@ -23,6 +23,8 @@ def score(
     protocol: c.Protocol = "default",
     answers: c.Answers = "supplied",
     template: c.Template = None,
+    system: c.System = None,
+    chat_template: c.ChatTemplate = None,
     final_norm: c.FinalNorm = False,
     device: c.Device = None,
     dtype: c.Dtype = None,
@@ -30,7 +32,8 @@ def score(
 ) -> None:
     """Score every head on your items. Run it again to continue an interrupted run."""
     read = lh.read_items(items)
-    run = _Run(out, overwrite, detectors, protocol, answers, template, final_norm)
+    wording = c.template_of(template, system, chat_template)
+    run = _Run(out, overwrite, detectors, protocol, answers, wording, final_norm)
     with run.held():
         result = run.score(run.load(model, device, dtype, device_map), read)
         if run.leads:
@@ -57,6 +60,8 @@ def sweep(
     protocol: c.Protocol = "default",
     answers: c.Answers = "supplied",
     template: c.Template = None,
+    system: c.System = None,
+    chat_template: c.ChatTemplate = None,
     final_norm: c.FinalNorm = False,
     device: c.Device = None,
     dtype: c.Dtype = None,
@@ -77,8 +82,9 @@ def sweep(
     )
     layout: dict[str, Any] = {"lengths": sizes, "depths": places}
     layout["per_haystack"] = checked_per_haystack(per_haystack, places)
-    run = _Run(out, overwrite, detectors, protocol, answers, template, final_norm)
-    shared: dict[str, Any] = {"seed": seed, "template": run.options["template"]}
+    wording = c.template_of(template, system, chat_template)
+    run = _Run(out, overwrite, detectors, protocol, answers, wording, final_norm)
+    shared: dict[str, Any] = {"seed": seed, "template": wording}
     with run.held():
         loaded = run.load(model, device, dtype, device_map)
         result = run.score(loaded, lh.needle_grid(loaded, hidden, text, **layout, **shared))
@@ -108,7 +114,7 @@ class _Run:
         detectors: str | None,
         protocol: str,
         answers: str,
-        template: str | None,
+        template: Any,
         final_norm: bool,
     ) -> None:
         from lensheads.detectors import choose
@@ -120,7 +126,7 @@ class _Run:
             "detectors": c.listed(detectors, "--detectors", str),
             "protocol": protocol,
             "answers": answers,
-            "template": c.with_line_breaks(template),
+            "template": template,
             "final_norm": final_norm,
         }
         choose(self.options["detectors"], protocol, answered=True)
