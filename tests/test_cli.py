@@ -173,7 +173,9 @@ def test_templates_and_tracing(run, folder_of, llama, tmp_path, monkeypatch, opt
         "trace", model, "run", "--heads", "L0H1,L2H3", "--item", "item-2", "--item", "item-0"
     )
     assert "L2H3" in said
+    page = (tmp_path / "run" / "report.html").read_text()
     assert run(*command) == printed
+    assert (tmp_path / "run" / "report.html").read_text() == page
     after = lh.read_result("run")
     assert_same_scores(after, before, 0)
     assert after.traces[0].heads == list(dict.fromkeys([(0, 1), (2, 3), *before.traces[0].heads]))

@@ -16,6 +16,7 @@ import lensheads as lh
 from lensheads import folders
 from lensheads.inputs.text import find_answer
 from lensheads.scoring import scorer
+from lensheads.scoring.processes import Processes
 
 MANY = items(3) + items(5, filler=7)
 NEEDLE = lh.Needle(fact="The key is 7.", question="Key?", answer=7)
@@ -191,3 +192,12 @@ def test_a_killed_run_continues_in_two_processes(folder_of, unbroken, tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Explorer:") == 1
     assert_same_scores(lh.read_result(tmp_path / "run"), unbroken)
+
+
+def test_a_model_on_another_gpu_is_refused():
+    processes = Processes(distributed=False)
+    processes.device = torch.device("cuda:1")
+    for device in ("cuda:1", "cpu"):
+        processes.require_own_gpu(torch.device(device))
+    with pytest.raises(lh.LensheadsError, match="its own GPU is cuda:1"):
+        processes.require_own_gpu(torch.device("cuda:0"))

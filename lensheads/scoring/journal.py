@@ -37,13 +37,14 @@ class Journal:
         if (done := _completed(part)) is not None:
             self._run.save(str(done.records[0].index), *store.pack(done))
 
-    def finish(self, result: Result, items: Sequence[Item]) -> None:
-        """A folder that was complete already stays as it is, with whatever was added to it."""
-        if not self._run.has_parts and self._finished():
-            return
+    def finish(self, result: Result, items: Sequence[Item]) -> Result:
+        """What the folder now holds. A complete one stays as it is, with any detail added since."""
+        if not self._run.has_parts and (saved := self._finished()):
+            return saved[0]
         with self._run.finishing() as draft:
             result.save(draft, page=self._page)
             write_items(items, draft / store.ITEMS)
+        return result
 
     def _finished(self) -> list[Result]:
         try:

@@ -82,7 +82,7 @@ def score(
             raise LensheadsError(_all_dropped(result))
         result = detail.trimmed(result)
         if journal:
-            processes.first(lambda: journal.finish(result, items))
+            result = processes.first(lambda: journal.finish(result, items))
     if failed := result.dropped.get(OUT_OF_MEMORY):
         warnings.warn(f"{counted(failed, 'trial')} ran out of memory: see .trials.", stacklevel=3)
     return result
