@@ -84,15 +84,16 @@ def _scores(
     distance: int,
     state: str,
 ) -> Float[Tensor, "query key"]:
-    (layer, head), ids = name, queries + keys
-    states = source_states(adapter, ids, layer, state)
+    layer, head = name
+    ids, place = torch.tensor(queries + keys).unique(return_inverse=True)
+    states = source_states(adapter, ids.tolist(), layer, state)
     # Row i holds key i and, at its end, query i. The shorter list starts over.
     pairs = torch.arange(max(len(queries), len(keys)))
     query_of, key_of = pairs % len(queries), pairs % len(keys)
-    rows = torch.stack([len(queries) + key_of] * distance + [query_of], dim=1)
+    rows = place[torch.stack([len(queries) + key_of] * distance + [query_of], dim=1)]
 
     def watch(rows: Tensor, product: float | None = None) -> LayerScores:
-        run = partial(run_layer, adapter, layer, torch.tensor(ids)[rows], states[rows])
+        run = partial(run_layer, adapter, layer, ids[rows], states[rows])
         return layer_scores(adapter, layer, run, product)
 
     bias, at_one = (float(watch(rows[:1], x).scores[0, head, -1, 0]) for x in (0.0, 1.0))
