@@ -43,7 +43,7 @@ DELTA_NET = HYBRID | dict(
     linear_num_key_heads=2,
     linear_num_value_heads=2,
 )
-# Layers 2 and 3 read the keys and values of 0 and 1. Layer 1 has wider heads, and one matrix for both.
+# Layers 2 and 3 read the keys and values of 0 and 1. Layer 1 has wider heads and no W_V.
 GEMMA4 = LLAMA | dict(
     num_hidden_layers=4,
     layer_types=["sliding_attention", "full_attention"] * 2,
@@ -70,7 +70,7 @@ FAMILIES = {
     "llama": ("llama", LLAMA | dict(attention_bias=True)),
     "qwen2": ("qwen2", LLAMA),
     "qwen3": ("qwen3", LLAMA | dict(head_dim=16)),
-    "mistral": ("mistral", LLAMA | dict(sliding_window=WINDOW)),
+    "mistral": ("mistral", LLAMA | dict(sliding_window=WINDOW + 8)),
     "phi3": ("phi3", LLAMA),
     "gpt2": ("gpt2", GPT),
     "gpt-neox": ("gpt_neox", PLAIN | dict(hidden_size=64)),
@@ -98,8 +98,6 @@ FAMILIES = {
         ),
     ),
     "olmo": ("olmo", LLAMA | dict(clip_qkv=0.8)),
-}
-NEW = {
     "deepseek-v3": ("deepseek_v3", LATENT | dict(first_k_dense_replace=2)),
     "gemma4": ("gemma4_text", GEMMA4 | PER_LAYER_INPUT),
     "llama4": ("llama4_text", LLAMA4),
@@ -212,7 +210,7 @@ def byte_tokenizer():
 
 def tiny(family, **changes):
     """A seeded model. Norm gains and biases are random too: ones and zeros hide errors."""
-    kind, settings = (LOOKALIKES | FAMILIES | NEW)[family]
+    kind, settings = (LOOKALIKES | FAMILIES)[family]
     config = hf.AutoConfig.for_model(kind, **(COMMON | settings | changes))
     return _random(hf.AutoModelForCausalLM, config)
 

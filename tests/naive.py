@@ -38,6 +38,31 @@ def output_projections(model):
     return {layer: model.get_submodule(name) for layer, name in _output_names(model).items()}
 
 
+def head_slice(model, layer, head):
+    """Where a head lies in the input of its layer's output projection."""
+    projection, config = output_projections(model)[layer], model.config.get_text_config()
+    size = getattr(projection, "in_features", config.hidden_size) // config.num_attention_heads
+    return slice(head * size, (head + 1) * size)
+
+
+def query(model, layer, head):
+    """The module that computes a head's query, and where that lies in its output."""
+    attention = model.get_submodule(_output_names(model)[layer].rsplit(".", 1)[0])
+    names = ("q_b_proj", "q_proj", "qkv_proj", "c_attn", "query_key_value")
+    name = next(name for name in names if getattr(attention, name, None) is not None)
+    ours = head_slice(model, layer, head)
+    size = getattr(attention, "qk_head_dim", ours.stop - ours.start)
+    # Pythia keeps a head's key and value behind its query, and Qwen3.5 its gate.
+    parts = 3 if name == "query_key_value" else 1 + model.config.model_type.startswith(GATED)
+    return getattr(attention, name), slice(head * parts * size, (head * parts + 1) * size)
+
+
+@torch.no_grad()
+def answer_logprob(model, prompt):
+    logprobs = model(prompt.tokens).logits[0].log_softmax(-1)
+    return sum(logprobs[i - 1, prompt.ids[i]] for i in prompt.answer)
+
+
 @dataclass
 class Run:
     logits: torch.Tensor
@@ -150,6 +175,7 @@ def scores(model, prompt, null, *, authors=False, final=False):
     shape = config.num_hidden_layers, config.num_attention_heads
     out = {name: torch.full(shape, torch.nan) for name in ("wu", "qrhead", "locos", "attention")}
     unembedding = model.get_output_embeddings().weight
+    unembedding = unembedding - unembedding.mean(0) if final else unembedding
     for layer, patterns in real.attention.items():
         for head, alpha in enumerate(patterns):
             wu = locos = attention = 0

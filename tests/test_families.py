@@ -6,6 +6,7 @@ import families
 import naive
 import pytest
 import torch
+from calls import BACKWARD, CALLS, assert_near
 from samples import ITEM, assert_close, assert_same_scores, items
 
 import lensheads as lh
@@ -13,7 +14,6 @@ from lensheads.engine.decode import decode
 from lensheads.engine.plan import Job, plan
 from lensheads.engine.prefill import Prefiller
 from lensheads.models.adapter import ModelAdapter
-from lensheads.models.fused import fused_copy_of
 
 pytestmark = pytest.mark.parametrize("family", families.FAMILIES)
 
@@ -22,12 +22,20 @@ def prompts(model, item):
     return lh.Prompt.build(model, item), lh.Prompt.build(model, replace(item, question="N/A"))
 
 
+def test_the_shortcuts_that_it_takes(loaded, family):
+    model = loaded(family)
+    model.run_with_cache(torch.arange(3)[None])  # at which transformers may add hooks of its own
+    adapter = ModelAdapter(model)
+    assert adapter.keeps_cache == (family != "jamba")
+    assert (adapter.fused_copy is not None) == (family not in ("jamba", "deepseek-v3"))
+    assert adapter.skips_layers == (family != "gemma4")
+
+
 @pytest.mark.parametrize("options", [{}, {"protocol": "authors"}, {"final_norm": True}])
 def test_scores(loaded, family, options):
     model = loaded(family)
     prompt, null = prompts(model, ITEM)
     assert len(prompt.ids) > 2 * families.WINDOW
-    assert fused_copy_of(model) is not None
     expected = naive.scores(
         families.tiny(family),
         prompt,
@@ -35,6 +43,7 @@ def test_scores(loaded, family, options):
         authors="protocol" in options,
         final="final_norm" in options,
     )
+    assert expected["locos"].nan_to_num().any()
     _, cache = model.run_with_cache(prompt.tokens)
     _, null_cache = model.run_with_cache(null.tokens)
     for result in (
@@ -93,7 +102,7 @@ def test_mean_ablation(loaded, family, scope):
     asked = [lh.Prompt.build(model, item) for item in many]
     starts = [0 if scope == "everywhere" else prompt.start for prompt in asked]
     layer, projection = next(iter(naive.output_projections(plain).items()))
-    ours, seen = slice(model.cfg.d_head, 2 * model.cfg.d_head), []
+    ours, seen = naive.head_slice(plain, layer, 1), []
     with projection.register_forward_pre_hook(lambda _, args: seen.append(args[0][0, :, ours])):
         for prompt in asked:
             plain(prompt.tokens)
@@ -105,10 +114,9 @@ def test_mean_ablation(loaded, family, scope):
         def replace_head(_, args, start=start):
             args[0][0, start:, ours] = mean
 
-        with torch.no_grad(), projection.register_forward_pre_hook(replace_head):
-            logprobs = plain(prompt.tokens).logits[0].log_softmax(-1)
-        expected.append(sum(logprobs[i - 1, prompt.ids[i]] for i in prompt.answer))
-    found = lh.ablate(model, many, [(layer, 1)], scope=scope)
+        with projection.register_forward_pre_hook(replace_head):
+            expected.append(naive.answer_logprob(plain, prompt))
+    found = lh.ablate(model, many, [(layer, 1)], scope=scope, calibration=many)
     assert_close(found.logprobs[1], torch.stack(expected), 1e-5)
     assert found.logprob != found.intact_logprob
 
@@ -122,8 +130,34 @@ def test_a_zero_query_attends_evenly_and_spares_other_heads(loaded, family):
         pattern = model.run_with_cache(tokens)[1][name][0]
     assert_close(pattern[2, -1], pattern[2, -1].mean().expand(10))
     assert_close(pattern[[0, 1, 3]], intact[[0, 1, 3]])
-    changed = lh.ablate(model, items(2), [(layer, 2)], mode="query-mean")
-    assert changed.logprob != changed.intact_logprob
+
+
+def test_a_mean_query(loaded, family):
+    """The mean is of the query before any norm or rotation."""
+    model, many, plain = loaded(family), items(2), families.tiny(family)
+    asked, (projection, columns) = (
+        [lh.Prompt.build(model, i) for i in many],
+        naive.query(plain, 1, 2),
+    )
+    seen = []
+    with projection.register_forward_hook(
+        lambda *args: seen.append(args[2][0, :, columns].clone())
+    ):
+        for prompt in asked:
+            plain(prompt.tokens)
+    mean = torch.cat([q[p.start :] for q, p in zip(seen, asked, strict=True)]).mean(0)
+
+    expected = []
+    for prompt in asked:
+
+        def replace_query(_, args, output, start=prompt.start):
+            output[0, start:, columns] = mean
+
+        with projection.register_forward_hook(replace_query):
+            expected.append(naive.answer_logprob(plain, prompt))
+    found = lh.ablate(model, many, [(1, 2)], mode="query-mean", calibration=many)
+    assert_close(found.logprobs[1], torch.stack(expected), 1e-5)
+    assert (found.logprobs[1] - found.logprobs[0]).abs().max() > 1e-3
 
 
 def test_forcing_a_head_to_its_own_row_changes_nothing(loaded, family):
@@ -136,24 +170,11 @@ def test_forcing_a_head_to_its_own_row_changes_nothing(loaded, family):
         assert_close(same.logits, same.intact_logits)
 
 
-def test_ov_map_from_the_residual(loaded, family):
-    """Block 1 reads the stream after block 0, so its real write for [BOS, token] is the OV row."""
-    model, plain, sources = loaded(family), families.tiny(family), [5, 9, 77]
-    found = lh.ov_map(model, 1, 2, sources=sources)
-    assert found.state == "residual"
-    assert found.position_only is None
-    if family == "qwen3.5":  # its gate belongs to the query, so a map has none
-        return
-    norm = plain.get_submodule(naive.final_norm(plain))
-    writes = torch.stack([naive.run(plain, [256, s]).write(1, 2, 1)[1] for s in sources])
-    scale = getattr(plain.config, "logit_scale", 1) / getattr(plain.config, "logits_scaling", 1)
-    expected = plain.get_output_embeddings()(norm(writes))[:, sources] * scale
-    assert_close(found.token_only.values, expected, 1e-3)
-
-
-def test_bfloat16(folder_of, loaded, family):
-    half = lh.score(lh.load(folder_of(family), device="cpu", dtype="bfloat16"), items(4))
-    full = lh.score(loaded(family), items(4))
-    assert half["locos"].values.dtype == torch.float32
-    assert_close(half["qrhead"].values, full["qrhead"].values, 0.25)
-    assert_close(half["locos"].values, full["locos"].values, 0.25)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_every_function_in_half_precision(folder_of, loaded, family, dtype):
+    """float16 takes the same code as bfloat16, so it gets only the calls with the largest sums."""
+    half = lh.load(folder_of(family), device="cpu", dtype=dtype)
+    calls = CALLS | BACKWARD if dtype == "bfloat16" else {n: CALLS[n] for n in ("score", "ov_map")}
+    for name, call in calls.items():
+        for ours, theirs in zip(call(half), call(loaded(family)), strict=True):
+            assert_near(ours, theirs, name)

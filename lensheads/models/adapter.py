@@ -4,6 +4,7 @@ It assumes a causal decoder whose blocks add to a residual stream; `check.py` te
 The three are told apart by what they have, since 4.x raises on the name `HookedTransformer`.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,33 +14,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from lensheads.errors import ModelError
 from lensheads.models import hooks as hooking
-from lensheads.models.fused import fused_copy_of, modules_of
+from lensheads.models.families import HOOKS, family_of
+from lensheads.models.fused import fused_copy_of, linear_memory, modules_of
 from lensheads.models.handle import handle_of
 from lensheads.models.kernels import fast_kernels
+from lensheads.models.lora import plain_layer
 from lensheads.models.norms import Norm
+from lensheads.models.support import require_supported
 
 # A hook point's name, or for a torch hook, a module with "before", "after" or "finally".
 Hook = tuple[Any, Callable[..., Any]]
 
 FINAL_SCALE = "ln_final.hook_scale"
-_SITES = {
-    "residual": "hook_resid_pre",
-    "query": "attn.hook_q",
-    "rotated query": "attn.hook_rot_q",
-    "key": "attn.hook_k",
-    "value": "attn.hook_v",
-    "pattern": "attn.hook_pattern",
-    "gate": "attn.hook_q_gate",
-    "output": "attn.hook_z",
-    "attention": "hook_attn_out",
-    "mlp": "hook_mlp_out",
-    "block output": "hook_resid_post",
-}
 
 
 def has_bridge() -> bool:
@@ -54,6 +46,13 @@ def require_bridge(what: str) -> None:
         )
 
 
+def _affine(projection: Any) -> tuple[Float[Tensor, "input output"], Tensor | None]:
+    """The matrix and the bias of a linear layer in a bridge, with any PEFT adapter in them."""
+    linear = plain_layer(projection.original_component)
+    weight, bias = linear.weight.detach(), None if linear.bias is None else linear.bias.detach()
+    return weight if type(linear).__name__ == "Conv1D" else weight.T, bias
+
+
 class _Stop(Exception):
     """The rest of this pass would be waste."""
 
@@ -62,29 +61,38 @@ class ModelAdapter:
     """The model as one call finds it. `open_model` gives a checked one."""
 
     def __init__(self, model: Any) -> None:
-        if not all(hasattr(model, part) for part in ("run_with_hooks", "blocks", "cfg", "unembed")):
+        if not all(hasattr(model, part) for part in ("run_with_hooks", "cfg")):
             raise ModelError(
                 f"Expected a TransformerLens language model, got a {type(model).__name__}. "
-                "Load one with lh.load(name)."
+                "Load one with lh.load(name), or with lh.load(model, tokenizer=tokenizer)."
             )
         self.model, self.handle = model, handle_of(model)
         self.is_bridge = hasattr(model, "original_model")
         if self.is_bridge:
             require_bridge("A TransformerBridge")
-        self.config = getattr(model.original_model, "config", None) if self.is_bridge else None
-        self.is_hugging_face = hasattr(self.config, "get_text_config")
+        config: Any = getattr(model.original_model, "config", None) if self.is_bridge else None
+        self.is_hugging_face = hasattr(config, "get_text_config")
+        if self.is_hugging_face and not self.handle.checked:
+            require_supported(self.name, config)
+        if not (hasattr(model, "blocks") and hasattr(model, "unembed")):
+            raise ModelError(f"{self.name} is not a stack of blocks with an unembedding on top.")
+        self.config = config.get_text_config() if self.is_hugging_face else config
+        self.family = family_of(config if self.is_hugging_face else model.cfg)
 
         cfg = model.cfg
         self.n_layers: int = cfg.n_layers
         self.n_heads: int = cfg.n_heads
-        self.d_head: int = cfg.d_head
-        self.n_groups: int = getattr(cfg, "n_key_value_heads", None) or cfg.n_heads
+        self.d_head: int = cfg.d_head  # on some families it differs by layer, or from a value's
+        groups = getattr(cfg, "n_key_value_heads", None) or cfg.n_heads
+        by_layer = getattr(cfg, "per_layer_num_key_value_heads", None)
+        self.groups: list[int] = by_layer or [groups] * cfg.n_layers  # key-value heads, by layer
+        self.n_groups = self.groups[0] if len(set(self.groups)) == 1 else None
         self.window: int = cfg.n_ctx
         self.layers: list[int] = list(range(self.n_layers))  # those that have attention heads
         if self.is_bridge:
             self.layers = [i for i in self.layers if "attn" in model.blocks[i].submodules]
         if not self.layers:
-            raise ModelError(f"{self.name} has no attention heads.")
+            raise ModelError(f"{self.name} has no layer in which TransformerLens shows heads.")
         self.hybrid = len(self.layers) < self.n_layers
         self.W_U: Float[Tensor, "d_model vocab"] = model.W_U.detach()
         self.device, self.dtype = self.W_U.device, self.W_U.dtype
@@ -121,19 +129,42 @@ class ModelAdapter:
     def skips_layers(self) -> bool:
         return self.handle.skips_layers and not self.hooked
 
+    @property
+    def pads(self) -> bool:
+        """Whether prompts of different lengths can share a batch."""
+        return self.family.pads and not (self.hybrid or self.hooked or self.rope_switch)
+
     def site(self, layer: int, site: str) -> str | None:
         """The name of a hook point, if this layer has it."""
-        name = f"blocks.{layer}.{_SITES[site]}"
         if site == "gate" and not getattr(self.model.cfg, "gated_q_proj", False):
             return None
         if site == "mlp" and self.model.cfg.attn_only:
             return None
-        return name if name in self._points else None
+        names = (f"blocks.{layer}.{name}" for name in self.family.hooks.get(site, [HOOKS[site]]))
+        return next((name for name in names if name in self._points), None)
 
     def hook(self, layer: int, site: str, function: Callable[[Tensor], Tensor | None]) -> Hook:
+        """`function` gets positions on axis 1, except in a pattern."""
+        if site in ("key", "value") and (lender := self.key_value_layer(layer)) != layer:
+            raise ModelError(f"Layer {layer} of {self.name} reads the {site}s of layer {lender}.")
         if (name := self.site(layer, site)) is None:
             raise ModelError(f"{self.name} has no hook for the {site} of layer {layer}.")
+
+        def turned(tensor: Tensor, hook: Any) -> Tensor | None:
+            changed = function(tensor.transpose(1, 2))
+            return None if changed is None else changed.transpose(1, 2)
+
+        if site in self.family.heads_first:
+            return name, turned
         return name, lambda tensor, hook: function(tensor)
+
+    def key_value_layer(self, layer: int) -> int:
+        """The layer whose keys and values this one reads: on Gemma 4, it may be an earlier one."""
+        own = self.n_layers - getattr(self.config, "num_kv_shared_layers", 0)
+        if layer < own:
+            return layer
+        kinds = self.config.layer_types
+        return max(earlier for earlier in range(own) if kinds[earlier] == kinds[layer])
 
     def spellings(self, name: str) -> tuple[str, str]:
         """A hook's alias and its canonical name. A cache may hold either."""
@@ -145,9 +176,18 @@ class ModelAdapter:
         if not isinstance(held, Mapping):
             raise ModelError("Expected an ActivationCache: the second value of run_with_cache.")
         for spelling in filter(held.__contains__, self.spellings(name)):
-            tensor = held[spelling].detach().to(self.device)
+            tensor = held[spelling].detach().to(self._device_of(name))
             return tensor if getattr(cache, "has_batch_dim", True) else tensor[None]
         return None
+
+    def _device_of(self, name: str) -> torch.device:
+        """Where a hook point's block is, on a model that is spread over several devices."""
+        part, *rest = name.split(".")
+        return (
+            next(self.attention(int(rest[0])).parameters()).device
+            if part == "blocks"
+            else self.device
+        )
 
     def attention(self, layer: int) -> Any:
         return self.model.blocks[layer].attn
@@ -160,13 +200,39 @@ class ModelAdapter:
 
     def norm_names(self, layer: int) -> tuple[str, str]:
         """The norms before and after attention. 3.9 calls OLMo 2's post-norm `ln1`."""
-        family = getattr(self.model.cfg, "original_architecture", None) or ""
-        if not self.is_bridge and family.startswith(("Olmo2", "Olmo3")):
+        if self.family.norms_after and not self.is_bridge:
             return "none", "ln1"
         return "ln1", "ln1_post"
 
     def norm(self, layer: int, name: str) -> Norm | None:
         return Norm.of(getattr(self.model.blocks[layer], name, None))
+
+    def W_V(self, layer: int) -> Float[Tensor, "group d_model d_head"]:
+        if reason := self.family.no_W_V:
+            raise ModelError(f"{self.name} has no W_V, since {reason}. Use state='residual'.")
+        if not self.is_hugging_face:
+            return self.attention(layer).W_V.detach()
+        matrix, _ = _affine(self.attention(layer).v)
+        return rearrange(matrix, "m (group d) -> group m d", group=self.groups[layer])
+
+    def output_weights(self, layer: int) -> tuple[Float[Tensor, "head d_head d_model"], Any]:
+        """W_O, and b_O if there is one."""
+        attention = self.attention(layer)
+        if not self.is_hugging_face:
+            return attention.W_O.detach(), None if attention.b_O is None else attention.b_O.detach()
+        matrix, bias = _affine(attention.o)
+        return rearrange(matrix, "(head d) m -> head d m", head=self.n_heads), bias
+
+    @cached_property
+    def stream_scales(self) -> list[float]:
+        """What each block multiplies the stream by when it is done: 1, except on Gemma 4."""
+        if (name := self.family.stream_scale) is None:
+            return [1.0] * self.n_layers
+        return [float(getattr(block.original_component, name)) for block in self.model.blocks]
+
+    def carried(self, layer: int) -> float:
+        """The factor with which whatever this layer adds to the stream reaches the final norm."""
+        return math.prod(self.stream_scales[layer:])
 
     @cached_property
     def final_norm(self) -> Norm | None:
@@ -272,6 +338,7 @@ class ModelAdapter:
                     stack.callback(setattr, module, "training", True)
             stack.enter_context(torch.set_grad_enabled(grad))
             stack.enter_context(fast_kernels(self.W_U, continued=continued))
+            stack.enter_context(linear_memory(self.device))
             own = [(place, hooking.in_this_thread(function)) for place, function in hooks]
             stack.enter_context(self.attached(own))
             yield

@@ -8,7 +8,10 @@ from torch import Tensor
 
 from lensheads.errors import LensheadsError, ModelError
 from lensheads.models.adapter import ModelAdapter
+from lensheads.models.agreement import Routes
+from lensheads.models.lora import is_adapted
 from lensheads.models.recorder import AttentionRecorder, LayerAttention
+from lensheads.models.support import quantisation, unreadable
 
 
 def open_model(model: Any, *, analysis: bool = True) -> ModelAdapter:
@@ -20,18 +23,62 @@ def open_model(model: Any, *, analysis: bool = True) -> ModelAdapter:
             "torch.autocast would round the sums that lensheads takes in float32. Call it outside "
             "that block, and for speed, load the model with dtype='bfloat16'."
         )
-    if not adapter.handle.checked:
-        try:
+    if adapter.dtype == torch.float64:
+        raise ModelError(
+            f"{adapter.name} is in float64, and lensheads computes in float32. Cast it with "
+            ".to(torch.float32), or give lh.load dtype='float32'."
+        )
+    if any(weight._version != version for weight, version in adapter.handle.copied):
+        raise ModelError(
+            f"The attention weights of {adapter.name} have changed since lh.load, and on this "
+            "family TransformerLens works from copies of them. Call lh.load again."
+        )
+    with adapter.handle.held():
+        if not adapter.handle.checked:
             _check(adapter)
-        except (RuntimeError, KeyError, AttributeError) as error:
-            raise ModelError(
-                f"{adapter.name} is not built as lensheads expects: {error}"
-            ) from error
-        adapter.handle.checked = True
     return adapter
 
 
 def _check(adapter: ModelAdapter) -> None:
+    handle = adapter.handle
+    if adapter.is_hugging_face:
+        _require_readable_weights(adapter)
+    try:
+        _require_sums(adapter)
+    except (RuntimeError, KeyError, AttributeError) as error:
+        raise ModelError(f"{adapter.name} is not built as lensheads expects: {error}") from error
+    if adapter.is_hugging_face:
+        routes = Routes(adapter)
+        handle.continues_cache = adapter.family.continues_cache and routes.continues_cache()
+        handle.skips_layers = routes.skips_layers()
+    handle.checked = True
+
+
+def _require_readable_weights(adapter: ModelAdapter) -> None:
+    """A bridge that the user made may hold what `lh.load` would have put right."""
+    inner, advice = adapter.model.original_model, "lh.load(model, tokenizer=tokenizer)"
+    if method := quantisation(inner.config):
+        raise unreadable(adapter.name, method)
+    if adapter.family.bare_norms and not hasattr(adapter.model.ln_final, "hook_scale"):
+        raise ModelError(
+            f"TransformerLens hides the scales of the norms of {adapter.name}. "
+            f"Make the bridge with lh.load(name) or {advice}, which shows them."
+        )
+    idle = {module for module in adapter.modules.values() if is_adapted(module)}
+    if not idle:
+        return
+    # Only in a block's own linear layers is an adapter both run and read.
+    inside = idle.intersection(adapter.model.blocks.modules())
+    with adapter.inspecting([((m, "after"), lambda ran, *_: idle.discard(ran)) for m in inside]):
+        adapter.forward(torch.arange(2, device=adapter.device)[None])
+    if idle:
+        raise ModelError(
+            f"This bridge leaves out part of the PEFT adapter of {adapter.name}. Give the PEFT "
+            f"model to {advice}, which merges it."
+        )
+
+
+def _require_sums(adapter: ModelAdapter) -> None:
     unseen = set(adapter.layers)
 
     def look_back_only(seen: LayerAttention) -> None:
@@ -45,7 +92,7 @@ def _check(adapter: ModelAdapter) -> None:
     hooks = [
         adapter.hook(layer, site, partial(stream.__setitem__, (layer, site)))
         for layer in adapter.layers
-        for site in ("residual", "attention", "mlp", "block output")
+        for site in ("residual", "attention", "mlp", "per-layer input", "block output")
         if adapter.site(layer, site)
     ]
     sizes: list[int] = []
@@ -62,7 +109,7 @@ def _check(adapter: ModelAdapter) -> None:
         raise ModelError(f"Layer {min(unseen)} of {adapter.name} shows no attention pattern.")
     for layer in adapter.layers:
         parts = [t.float().flatten().cpu() for (at, _), t in stream.items() if at == layer]
-        output = parts.pop()
+        output = parts.pop() / adapter.stream_scales[layer]
         if (sum(parts) - output).norm() > 0.03 * max(part.norm() for part in parts):
             raise ModelError(
                 f"Layer {layer} of {adapter.name} does not add its attention and MLP outputs to "

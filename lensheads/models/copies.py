@@ -72,3 +72,13 @@ def detached_tokenizer(tokenizer: Any) -> Any:
 def adds_bos(tokenizer: Any) -> bool:
     ids = tokenizer.encode("a")
     return len(ids) > 1 and ids[0] == tokenizer.bos_token_id
+
+
+def split_weights(bridge: Any) -> list[nn.Parameter]:
+    """The joint query, key and value matrices that the bridge has copied apart, as on Pythia."""
+    found = []
+    for attention in (block.attn for block in bridge.blocks if "attn" in block.submodules):
+        if (joint := getattr(attention, "qkv", None)) is not None:
+            storages = {part.weight.untyped_storage() for part in (joint, attention.q)}
+            found += joint.parameters() if len(storages) > 1 else []
+    return found

@@ -5,11 +5,15 @@ bridge only while nothing has happened to the bridge that it would not see.
 """
 
 import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.functional import scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
 
 from lensheads.models.handle import handle_of
 
@@ -17,17 +21,16 @@ from lensheads.models.handle import handle_of
 def make_fused_copy(model: nn.Module) -> nn.Module:
     """Call this before the bridge wraps `model`, which it changes in place."""
     shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
-    return copy.deepcopy(model, shared)
+    fused: Any = copy.deepcopy(model, shared)
+    capped = getattr(fused.config, "attn_logit_softcapping", None)  # which sdpa would skip
+    if fused._supports_sdpa and not capped:
+        fused.set_attn_implementation("sdpa")
+    return fused
 
 
 def adopt(bridge: Any, fused: nn.Module) -> None:
-    """Keep the copy for this bridge, if the two give the same logits."""
-    tokens = torch.arange(1, 5, device=bridge.W_U.device)[None]
-    with torch.no_grad():
-        ours, theirs = fused(tokens).logits.float(), bridge(tokens).float()
-    tolerance = 1e-3 if bridge.W_U.dtype.itemsize > 2 else 0.1
-    if (ours - theirs).norm() <= tolerance * theirs.norm():
-        handle_of(bridge).fused = fused, _state(bridge, fused)
+    """Keep the copy for this bridge, once it is known that the two can share a cache."""
+    handle_of(bridge).fused = fused, _state(bridge, fused)
 
 
 def fused_copy_of(bridge: Any) -> nn.Module | None:
@@ -58,3 +61,35 @@ def _state(bridge: Any, fused: nn.Module) -> list[Any]:
             if id(weight) not in shared
         ],
     ]
+
+
+def linear_memory(device: torch.device) -> AbstractContextManager[Any]:
+    """A context in which a GPU's fused attention never falls back to its square kernel."""
+    return nullcontext() if device.type == "cpu" else _RepeatedGroups()
+
+
+class _RepeatedGroups(TorchFunctionMode):
+    """Of CUDA's kernels that take linear memory, only flash attention reads grouped keys, and it
+    needs half precision and a recent card. Elsewhere each head gets a copy of its group's keys.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if (
+            func is scaled_dot_product_attention
+            and kwargs.get("enable_gqa")
+            and not _flash(*args[:3])
+        ):
+            query, *shared = args[:3]
+            repeated = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in shared)
+            return func(query, *repeated, *args[3:], **kwargs | {"enable_gqa": False})
+        return func(*args, **kwargs)
+
+
+def _flash(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> bool:
+    cuda = torch.backends.cuda
+    if not query.is_cuda:
+        return False
+    return cuda.can_use_flash_attention(cuda.SDPAParams(query, key, value, None, 0.0, False, True))

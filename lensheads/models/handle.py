@@ -17,6 +17,8 @@ class Handle:
     """It holds no reference to the model, so the two are freed together."""
 
     fused: Any = None  # see fused.py
+    # The weights of which the bridge has made copies, and their versions at that time.
+    copied: list[tuple[Any, int]] = field(default_factory=list)
     checked: bool = False
     continues_cache: bool = True  # a cache that is continued gives what a whole pass gives
     skips_layers: bool = True  # a layer needs only the residual stream from those below it

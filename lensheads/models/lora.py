@@ -36,6 +36,10 @@ def merged_layer(layer: Any, *, in_place: bool = False) -> nn.Module:
     return layer.get_base_layer()
 
 
+def plain_layer(layer: Any) -> Any:
+    return merged_layer(layer) if is_adapted(layer) else layer
+
+
 def merge_adapters(model: Any, *, in_place: bool = False) -> Any:
     """Swap each PEFT layer for a plain one. Only `in_place` writes into the base weights."""
     if hasattr(model, "get_base_model"):  # a PeftModel

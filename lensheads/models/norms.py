@@ -40,11 +40,15 @@ class Norm:
 
     def push(self, x: Float[Tensor, "*any d_model"]) -> Float[Tensor, "*any d_model"]:
         """The linear part, at scale 1."""
-        return self._centre(x) * self.gain
+        return self._centre(x) * self._gain_beside(x)
 
     def pull(self, direction: Float[Tensor, "*any d_model"]) -> Float[Tensor, "*any d_model"]:
         """The transpose of `push`: direction · push(x) = pull(direction) · x."""
-        return self._centre(direction * self.gain)
+        return self._centre(direction * self._gain_beside(direction))
+
+    def _gain_beside(self, x: Tensor) -> Tensor | float:
+        """A tied unembedding is on the first device, and the final norm on the last."""
+        return self.gain.to(x.device) if isinstance(self.gain, Tensor) else self.gain
 
     def _centre(self, x: Tensor) -> Tensor:
         return x - x.mean(dim=-1, keepdim=True) if self.centred else x

@@ -9,10 +9,12 @@ import torch
 from lensheads import files
 from lensheads.errors import LensheadsError, ModelError
 from lensheads.models import copies, lora
+from lensheads.models.agreement import Routes, distance, sample_tokens, tolerance
 from lensheads.models.check import open_model
 from lensheads.models.checkpoint import Checkpoint, read_model, read_tokenizer
 from lensheads.models.families import family_of
 from lensheads.models.fused import adopt, make_fused_copy
+from lensheads.models.handle import handle_of
 from lensheads.models.placement import first_line
 from lensheads.models.support import architecture, quantisation, require_supported, unreadable
 
@@ -82,15 +84,25 @@ def load_in_memory(model: Any, tokenizer: Any, *, device: Any, dtype: Any) -> An
 def wrap(name: str, model: Any, tokenizer: Any, *, device: Any = None, dtype: Any = None) -> Any:
     """A checked bridge that shares the weights of a Hugging Face model, and leaves it as it is."""
     _require_readable(name, model, tokenizer)
-    plain = copies.text_side(lora.merge_adapters(copies.shared_copy(model).eval())).eval()
-    _place(plain, device, dtype)
-    # Fused attention would skip a cap on the scores.
-    capped = getattr(plain.config, "attn_logit_softcapping", None)
-    plain.set_attn_implementation("sdpa" if plain._supports_sdpa and not capped else "eager")
+    given = copies.shared_copy(model).eval()
+    _place(given, device, dtype)
+    given.set_attn_implementation("eager")  # the others show no pattern
+    unembedding = given.get_output_embeddings().weight
+    with torch.no_grad():
+        expected = given(sample_tokens(unembedding.device, len(unembedding))).logits[0]
+
+    plain = copies.text_side(lora.merge_adapters(given)).eval()
     fused = make_fused_copy(plain)
     bridge = _build_bridge(name, plain, tokenizer)
-    open_model(bridge)
-    adopt(bridge, fused)
+    handle_of(bridge).copied = [(w, w._version) for w in copies.split_weights(bridge)]
+    routes = Routes(open_model(bridge, analysis=False))
+    if not (gap := distance(routes.logits, expected)) <= tolerance(routes.adapter.dtype):
+        raise ModelError(
+            f"TransformerLens computes {name} differently from Hugging Face: the logits are off "
+            f"by {gap:.1%}, so every number would be wrong."
+        )
+    if routes.adapter.handle.continues_cache and routes.continues_cache(fused):
+        adopt(bridge, fused)
     return bridge
 
 
@@ -124,7 +136,6 @@ def _build_bridge(name: str, model: Any, tokenizer: Any) -> Any:
     from transformer_lens.utilities.multi_gpu import count_unique_devices
     from transformers.utils.output_capturing import maybe_install_capturing_hooks
 
-    model.set_attn_implementation("eager")  # the others show no pattern
     maybe_install_capturing_hooks(model)  # now: a hook that comes later is taken for a user's
     model.config.architectures = [architecture(model.config)]
     try:
@@ -134,6 +145,7 @@ def _build_bridge(name: str, model: Any, tokenizer: Any) -> Any:
             hf_config=model.config,
             tokenizer=copies.detached_tokenizer(tokenizer),
             model_name=name,
+            post_adapter_hook=_show_norm_scales if family_of(model.config).bare_norms else None,
         )
     except Exception as error:  # its adapters share no base class of errors
         raise ModelError(f"TransformerLens cannot wrap {name}: {first_line(error)}") from error
@@ -141,3 +153,12 @@ def _build_bridge(name: str, model: Any, tokenizer: Any) -> Any:
     bridge.cfg.tokenizer_adds_bos = copies.adds_bos(tokenizer)
     bridge.cfg.n_devices = count_unique_devices(model)
     return bridge.eval()
+
+
+def _show_norm_scales(architecture: Any) -> None:
+    """Wrap the norms between a head and the logits as TransformerLens does on other families."""
+    from transformer_lens.model_bridge.generalized_components import RMSNormalizationBridge
+
+    parts = architecture.component_mapping
+    for table, key in [(parts, "ln_final"), (parts["blocks"].submodules, "ln1_post")]:
+        table[key] = RMSNormalizationBridge(name=table[key].name, config=architecture.cfg)

@@ -3,7 +3,8 @@
     write = multiplier · post_norm((gate · z + added) W_O)
 
 Most families have only W_O. Qwen3.5 has the gate, Gemma and OLMo 2 the norm, and Granite the
-multiplier. An edit to a head's output scales its gate, and gives what is added.
+multiplier. Gemma 4 shrinks the stream after each block, so its multiplier is what is left of a
+write at the final norm. An edit to a head's output scales its gate, and gives what is added.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +14,6 @@ from einops import einsum, rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from lensheads.errors import ModelError
 from lensheads.models.adapter import ModelAdapter
 from lensheads.models.norms import Norm
 
@@ -30,19 +30,9 @@ class OutputProjection:
 
     @classmethod
     def of(cls, adapter: ModelAdapter, layer: int) -> "OutputProjection":
-        attention = adapter.attention(layer)
-        try:
-            W_O, b_O = attention.W_O.detach(), attention.b_O
-        except (AttributeError, NotImplementedError, RuntimeError, ValueError) as error:
-            raise ModelError(
-                f"Cannot read W_O of {adapter.name}'s layer {layer}: {error}"
-            ) from error
-        return cls(
-            W_O,
-            None if b_O is None else b_O.detach(),
-            adapter.norm(layer, adapter.norm_names(layer)[1]),
-            float(getattr(adapter.model.cfg, "residual_multiplier", 1.0)),
-        )
+        multiplier = float(getattr(adapter.model.cfg, "residual_multiplier", 1.0))
+        norm = adapter.norm(layer, adapter.norm_names(layer)[1])
+        return cls(*adapter.output_weights(layer), norm, multiplier * adapter.carried(layer))
 
     def observed(self, gate: Tensor | None, scale: Tensor | None) -> "OutputProjection":
         """With what the gate's hook and the post-norm's scale hook saw."""
@@ -83,7 +73,7 @@ class OutputProjection:
         self, direction: Float[Tensor, "batch step d_model"]
     ) -> Float[Tensor, "batch step head d_head"]:
         """A residual direction in each head's own space: direction · write = Σ pull · z."""
-        direction = direction * self.multiplier
+        direction = direction.to(self.W_O.device) * self.multiplier
         direction = self.norm.pull(direction) if self.norm else direction
         direction = direction if self.scale is None else direction / self.scale
         pulled = einsum(direction, self.W_O.float(), "b s d_model, head d d_model -> b s head d")

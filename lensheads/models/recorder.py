@@ -74,6 +74,10 @@ class AttentionRecorder:
         self.waits = final_scale and adapter.final_norm is not None
         self.output_edits: OutputEdits | None = None
         self._seen: dict[str, Any] = {}
+        self._lenders = {
+            adapter.key_value_layer(n) for n in adapter.layers if adapter.key_value_layer(n) != n
+        }
+        self._lent: dict[int, Tensor] = {}  # the values that later layers will read
         self._waiting: list[LayerAttention] = []
         self._errors: dict[int, Tensor] = {}
 
@@ -81,7 +85,7 @@ class AttentionRecorder:
         """With a key-value cache, `see_values` takes the place of hook_v."""
         adapter, hooks = self.adapter, []
         for layer in (layer for layer in adapter.layers if depth is None or layer < depth):
-            if not cached:
+            if not cached and adapter.key_value_layer(layer) == layer:
                 hooks.append(adapter.hook(layer, "value", self._see_new_values))
             for site in ("pattern", "gate") if adapter.site(layer, "gate") else ("pattern",):
                 hooks.append(adapter.hook(layer, site, partial(self._see, layer, site)))
@@ -136,9 +140,13 @@ class AttentionRecorder:
 
     def _gathered(self, layer: int) -> LayerAttention:
         seen, self._seen = self._seen, {}
+        if (lender := self.adapter.key_value_layer(layer)) != layer:
+            seen["values"] = self._lent[lender].to(seen["pattern"].device)
         if not {"pattern", "values"} <= seen.keys():
             raise ModelError(f"Layer {layer} of {self.adapter.name} shows no attention pattern.")
         pattern, values = seen["pattern"], seen["values"]
+        if layer in self._lenders:
+            self._lent[layer] = values
         projection = OutputProjection.of(self.adapter, layer)
         projection = projection.observed(seen.get("gate"), seen.get("scale"))
         if self.output_edits:
@@ -157,8 +165,11 @@ class AttentionRecorder:
                 attention.at(steps),
                 written.take_along_dim(steps[..., None], dim=1).float(),
             )
+            real = real * self.adapter.carried(layer)
             error = (part.projection.write(part.read(part.pattern)) - real).norm(dim=-1)
-            self._errors[layer] = (error / (real.norm(dim=-1) + 1e-6)).max()
+            self._errors[layer] = (
+                error / (real.norm(dim=-1) + 1e-6 * self.adapter.carried(layer))
+            ).max()
         if self.waits:
             self._waiting.append(attention)
         else:

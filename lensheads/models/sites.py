@@ -20,13 +20,16 @@ Activation = Float[Tensor, "batch position head width"]
 Change = Callable[[Tensor], Tensor | None]
 
 HEAD_SITES = ("output", "query", "final query", "key", "value", "pattern")
-LAYER_SITES = ("attention", "mlp", "residual", "block output")
+LAYER_SITES = ("attention", "mlp", "per-layer input", "residual", "block output")
 
 
-def heads_at(adapter: ModelAdapter, site: str) -> int:
+def heads_at(adapter: ModelAdapter, site: str, layer: int | None = None) -> int:
+    """How many heads a site has in one layer, or at most in any."""
     if site in LAYER_SITES:
         return 1
-    return adapter.n_groups if site in ("key", "value") else adapter.n_heads
+    if site not in ("key", "value"):
+        return adapter.n_heads
+    return max(adapter.groups) if layer is None else adapter.groups[layer]
 
 
 def site_hooks(
@@ -39,7 +42,7 @@ def site_hooks(
     """
     if site == "pattern":
         return _pattern_hooks(adapter, layer, change)
-    heads, name = heads_at(adapter, site), site
+    heads, name = heads_at(adapter, site, layer), site
     if site == "final query":  # after OLMo 2's norm, which would pass an edit on to other heads
         normed = getattr(adapter.attention(layer), "q_norm", None) is not None
         name = "rotated query" if normed and adapter.site(layer, "rotated query") else "query"
