@@ -3,6 +3,8 @@ from .causal.ablation import ablate
 from .causal.editing import edited, removed
 from .causal.forcing import force
 from .causal.knockouts import knockout
+from .causal.patching import patch
+from .causal.search import needed_heads
 from .circuits.atlas import atlas
 from .circuits.attribution import attribute
 from .circuits.copying import copy_scores
@@ -23,6 +25,7 @@ from .inputs.items import Item, Needle
 from .inputs.prompt import Prompt
 from .inputs.template import Template
 from .loading import load
+from .plots.diagram import diagram
 from .plots.export import save_figure
 from .results.head import Head
 from .results.result import Result, read_result
@@ -54,13 +57,16 @@ __all__ = [
     "attribute",
     "builtin_needles",
     "copy_scores",
+    "diagram",
     "edited",
     "force",
     "head_types",
     "knockout",
     "load",
+    "needed_heads",
     "needle_grid",
     "ov_map",
+    "patch",
     "qk_map",
     "read_haystack",
     "read_items",

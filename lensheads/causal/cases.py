@@ -56,9 +56,9 @@ def prefilled(prefiller: Prefiller, cases: Sequence[Case]) -> PrefixCache:
     return prefiller.prefill([case.ids[: case.start] for case in cases], longest=longest)
 
 
-def graded(run: SuffixRun, cases: Sequence[Case]) -> Float[Tensor, "3 case"]:
+def graded(run: SuffixRun, cases: Sequence[Case], *, grad: bool = False) -> Float[Tensor, "3 case"]:
     """Whether every target token is the top choice, their log-probability, and the row's m."""
-    logits = run.logits([case.steps for case in cases])
+    logits = run.logits([case.steps for case in cases], grad=grad)
     right, logprob = grade(logits, [case.targets for case in cases])
     metric = logprob.clone()
     if rows := [row for row, case in enumerate(cases) if case.rival is not None]:
@@ -68,12 +68,16 @@ def graded(run: SuffixRun, cases: Sequence[Case]) -> Float[Tensor, "3 case"]:
     return torch.stack([right.float(), logprob, metric])
 
 
-def measured(run: SuffixRun, cases: Sequence[Case]) -> Float[Tensor, " case"]:
+def measured(
+    run: SuffixRun, cases: Sequence[Case], *, grad: bool = False
+) -> Float[Tensor, " case"]:
     """The row's m alone. A logit difference needs just two columns of the unembedding."""
     pairs = [[case.targets[0], case.rival] for case in cases if case.rival is not None]
     if len(pairs) < len(cases):
-        return graded(run, cases)[2]
-    own, rival = run.logits([case.steps for case in cases], columns=pairs)[:, 0].unbind(dim=1)
+        return graded(run, cases, grad=grad)[2]
+    own, rival = run.logits([case.steps for case in cases], columns=pairs, grad=grad)[:, 0].unbind(
+        dim=1
+    )
     return (own - rival).cpu()
 
 

@@ -35,6 +35,22 @@ PASSAGES = [
     ),
 ]
 
+# A search checks its choices on other text, so that the passages above stay a fair control.
+GUARD_PASSAGES = [
+    (
+        "The river had risen overnight.",
+        " By morning the lower fields were under water, and the farmer had moved his sheep to the "
+        "hill behind the church. Nobody in the village could remember a wetter spring, although "
+        "the older people said that it had been worse when they were children.",
+    ),
+    (
+        "A battery stores energy in chemical form.",
+        " When it is connected to a circuit, electrons flow from one end to the other, and that "
+        "current can light a lamp or turn a motor. Over time the materials inside are used up, "
+        "so the battery must be charged again or thrown away.",
+    ),
+]
+
 # Questions that a model answers from its weights: (question, answer_prefix, answer).
 RECALL = [
     ("What is the capital of France?", "The capital of France is", "Paris"),
@@ -52,9 +68,9 @@ RECALL = [
 ]
 
 
-def text_controls(model: Any) -> list[Tokenized]:
+def text_controls(model: Any, passages: Sequence[tuple[str, str]] = PASSAGES) -> list[Tokenized]:
     vocabulary, controls = Vocabulary(model), []
-    for opening, rest in PASSAGES:
+    for opening, rest in passages:
         start = len(vocabulary.bos() + vocabulary.split(opening))
         ids = (vocabulary.bos() + vocabulary.split(opening + rest))[: vocabulary.window]
         controls.append(Tokenized(ids[: start + 1], start, target=ids[start + 1 :]))

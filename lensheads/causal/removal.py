@@ -7,7 +7,7 @@ and run as the rows of a batch over the tokens that follow it, from their lowest
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import product
+from itertools import product, zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -96,12 +96,16 @@ class Removal:
         site = MODES[self.mode]
         self._means = means.take_means(self.adapter, site, layers, pool, answers, self.progress)
 
+    def mean(self, layer: int, answer: str) -> Tensor:
+        assert self._means
+        return self._means.without(answer, layer)
+
     def edits(self, heads: Sequence[Head], start: int, answer: str = "") -> list[Edit]:
         """For a prompt with this answer, in any mode but "resample"."""
         site, positions = MODES[self.mode], slice(start, None)
         if self._means is None:
             return [Edit(site, heads, positions=positions, to=0)] if heads else []
-        by_layer = {layer: self._means.without(answer, layer) for layer, _ in heads}
+        by_layer = {layer: self.mean(layer, answer) for layer, _ in heads}
         return _replacing(site, positions, {h: by_layer[h.layer][h.head] for h in heads})
 
     def test(
@@ -115,58 +119,69 @@ class Removal:
         with progress_bar(label, len(cases) * len(sets), tokens, shown=self.progress) as bar:
             for batch in batches_of(self.adapter, cases):
                 chosen, goal = [cases[i] for i in batch], bar.n + len(batch) * len(sets)
-                work = partial(self._test_batch, chosen, sets, bool(controls), bar.update)
+                work = partial(self._test_batch, prompts, chosen, sets, bool(controls), bar.update)
                 found[..., batch] = self.saved.get(f"{label} {batch}", work)
                 bar.update(goal - bar.n)
         own = [case.sign > 0 for case in cases]
         return Outcome(found[0][:, own].bool(), found[1][:, own], by_prompt(cases, found[2].T).T)
 
-    def prepared(
-        self, cases: Sequence[Case], layers: Iterable[int], control: bool = False
-    ) -> "Batch":
-        return Batch(self, cases, set(layers), control)
-
     def _test_batch(
         self,
+        prompts: Sequence[Tokenized],
         cases: Sequence[Case],
         sets: Sequence[Sequence[Head]],
         control: bool,
         advance: Callable[[int], Any],
     ) -> Tensor:
         layers = {head.layer for heads in sets for head in heads}
-        return self.prepared(cases, layers, control).without(sets, advance)
+        return Batch(self, prompts, cases, layers, control).without(sets, advance)
 
 
 class Batch:
     """A batch of cases, prefilled and run intact, from which heads of `layers` can be removed."""
 
     def __init__(
-        self, removal: Removal, cases: Sequence[Case], layers: set[int], control: bool
+        self,
+        removal: Removal,
+        prompts: Sequence[Tokenized],
+        cases: Sequence[Case],
+        layers: set[int],
+        control: bool,
     ) -> None:
-        self.removal, self.cases, self._other = removal, cases, None
-        self._answers = [
-            "" if control else means.answer_of(removal.vocabulary, removal.prompts[case.prompt])
+        self.removal, self.cases, self._layers, self._other = removal, cases, layers, None
+        self.answers = [
+            "" if control else means.answer_of(removal.vocabulary, prompts[case.prompt])
             for case in cases
         ]
-        last = [case.steps[-1] for case in cases]
-        prefix = prefilled(removal.prefiller, cases)
-        self._reruns = Reruns(prefix, [case.ids for case in cases], last, layers)
-        self.intact = graded(self._reruns.intact, cases)
+        self._prefix = prefilled(removal.prefiller, cases)
+        self._rows, self._last = [case.ids for case in cases], [case.steps[-1] for case in cases]
+        self.remove([])
         if removal.baselines and layers:
             others = [on_baseline(case, removal.baselines[case.prompt]) for case in cases]
             self._other = baseline_run(removal.prefiller, others)
             self._other.keep([(layer, "output") for layer in layers]).run(depth=max(layers) + 1)
 
+    def remove(self, heads: Sequence[Head]) -> None:
+        """Leave these heads out of every run from now on."""
+        self._base = [self._edits(heads, row) for row in range(len(self.cases))] if heads else []
+        self._reruns = Reruns(self._prefix, self._rows, self._last, self._layers, self._base)
+        self._standing = graded(self._reruns.intact, self.cases)
+
+    def run(self, edits: Sequence[Sequence[Edit]]) -> SuffixRun:
+        """All cases, with these edits too."""
+        both = [[*base, *own] for base, own in zip_longest(self._base, edits, fillvalue=())]
+        return SuffixRun(self._prefix, self._rows, both, last=self._last)
+
     def without(
         self, sets: Sequence[Sequence[Head]], advance: Callable[[int], Any] = int
     ) -> Tensor:
         """As `graded` gives it, for each set: [3, set, case]."""
-        found = self.intact[:, None].repeat(1, len(sets), 1)
+        found = self._standing[:, None].repeat(1, len(sets), 1)
         pairs = list(product((s for s, heads in enumerate(sets) if heads), range(len(self.cases))))
         shared: dict[Any, list[Edit]] = {}
         variants = []
         for s, row in pairs:
-            key = s, row if self._other else (self.cases[row].start, self._answers[row])
+            key = s, row if self._other else (self.cases[row].start, self.answers[row])
             if key not in shared:
                 shared[key] = self._edits(sets[s], row)
             variants.append(Variant(row, shared[key]))
@@ -179,7 +194,7 @@ class Batch:
     def _edits(self, heads: Sequence[Head], row: int) -> list[Edit]:
         case = self.cases[row]
         if self._other is None:
-            return self.removal.edits(heads, case.start, self._answers[row])
+            return self.removal.edits(heads, case.start, self.answers[row])
         count = self._reruns.intact.length(row) - case.start
         return resampling(self._other, row, heads, range(case.start, case.start + count))
 

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from lensheads.cli import circuits, demo, export, knockout, rank, scoring, trace, train
+from lensheads.cli import circuits, demo, export, knockout, patch, rank, scoring, trace, train
 from lensheads.errors import LensheadsError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ for command in (
     scoring.sweep,
     circuits.ov,
     knockout.knockout,
+    patch.patch,
     rank.rank,
     export.export,
     scoring.report,

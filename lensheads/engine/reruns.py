@@ -22,22 +22,32 @@ class Variant(NamedTuple):
 
 
 class Reruns:
-    """Run `intact` first, and then `runs`. `layers` are those at which variants may begin."""
+    """Run `intact` first, and then `runs`. `layers` are those at which variants may begin.
+
+    `base` are edits that each row has in every run, the intact one too.
+    """
 
     def __init__(
-        self, prefix: PrefixCache, rows: Positions, last: Sequence[int], layers: Collection[int]
+        self,
+        prefix: PrefixCache,
+        rows: Positions,
+        last: Sequence[int],
+        layers: Collection[int],
+        base: Sequence[Sequence[Edit]] = (),
     ) -> None:
+        self._base = base or [[]] * len(rows)
         self.prefix, self.adapter, self.rows, self.last = prefix, prefix.adapter, rows, last
         top = self.adapter.n_layers - 1
         starts = {min(layer, top) for layer in layers} if self.adapter.skips_layers else set()
         self._layers = sorted(starts - {0})
-        self.intact = SuffixRun(prefix, rows, last=last)
+        self.intact = SuffixRun(prefix, rows, base, last=last)
         self.intact.keep([(layer - 1, "block output") for layer in self._layers])
 
     def runs(self, variants: Sequence[Variant]) -> Iterator[tuple[list[int], SuffixRun]]:
         """Batches of the variants, by index, each ready to run."""
         for batch, layer in self._batches(variants):
-            rows, edits = [variants[i].row for i in batch], [variants[i].edits for i in batch]
+            rows = [variants[i].row for i in batch]
+            edits = [[*self._base[variants[i].row], *variants[i].edits] for i in batch]
             held = [self.prefix.lengths[row] for row in rows]
             assert all(map(int.__le__, held, map(first_position, edits)))
             ids, last = [self.rows[row] for row in rows], [self.last[row] for row in rows]

@@ -53,6 +53,18 @@ def knockout_curves(frame: pd.DataFrame, title: str) -> go.Figure:
     return finish(figure, title, 800, 190 + 135 * len(panels), legend=legend, margin_b=100)
 
 
+def search_steps(frame: pd.DataFrame, title: str) -> go.Figure:
+    panels = {"accuracy": "accuracy", "log_odds": "mean log-odds of the answer"}
+    figure = make_subplots(1, 2, horizontal_spacing=0.12)
+    for column, (measure, name) in enumerate(panels.items(), 1):
+        figure.add_scatter(x=frame.k, y=frame[measure], line_color=BLUE, row=1, col=column)
+        figure.update_yaxes(title=name, zeroline=True, col=column)
+    figure.update_yaxes(range=[-0.03, 1.03], tickformat=".0%", col=1)
+    names = {"tickvals": frame.k, "ticktext": frame["head"], "tickangle": -45, "automargin": True}
+    figure.update_xaxes(title="the latest head removed", **names)
+    return finish(figure, title, 800, 400, showlegend=False)
+
+
 def slopes(values: np.ndarray, unit: str, title: str) -> go.Figure:
     """A line from intact to ablated for the first 200 prompts, and for the mean of all."""
     some = values[:, :200]
