@@ -9,6 +9,7 @@ from .circuits.atlas import atlas
 from .circuits.attribution import attribute
 from .circuits.copying import copy_scores
 from .circuits.head_types import head_types
+from .circuits.look import look
 from .circuits.ov import ov_map, top_tokens
 from .circuits.qk import qk_map
 from .circuits.relations import relation_scores
@@ -63,6 +64,7 @@ __all__ = [
     "head_types",
     "knockout",
     "load",
+    "look",
     "needed_heads",
     "needle_grid",
     "ov_map",
