@@ -19,6 +19,7 @@ class Handle:
     fused: Any = None  # see fused.py
     # The weights of which the bridge has made copies, and their versions at that time.
     copied: list[tuple[Any, int]] = field(default_factory=list)
+    typical: Any = None  # see circuits/typical.py
     checked: bool = False
     continues_cache: bool = True  # a cache that is continued gives what a whole pass gives
     skips_layers: bool = True  # a layer needs only the residual stream from those below it
