@@ -135,6 +135,18 @@ def test_the_address_holds_the_view(visit, llama, atlas):
     assert state() == expected("your pairs", "L1H2", pairs=PAIRS)
 
 
+def test_heads_are_coloured_and_named_by_type(visit, llama, atlas, monkeypatch):
+    found = lh.head_types(llama)["induction"]
+    [leader] = found.top(1)
+    labels = {str(leader): "induction"}
+    monkeypatch.setitem(vars(atlas.types), "labels", labels)  # a random model has no clear type
+    tab = visit(atlas.explore(colour="induction"))
+    assert titled(tab, ".map td") == near(found.values.flip(0).flatten())
+    assert tab.inner_text("#head") == f"{leader} (induction)"
+    with lh.removed(llama, "L0H0"):
+        assert "induction" not in lh.atlas(llama, sources="digits")
+
+
 def test_a_large_page_says_which_maps_it_leaves_out(visit, built, monkeypatch):
     monkeypatch.setattr(report, "_CELLS", 0)
     monkeypatch.setattr(report, "_FEWEST", 1)

@@ -5,6 +5,7 @@ import torch
 from samples import GPT2, SMOL
 
 import lensheads as lh
+from lensheads.inputs.tokens import FIRST_NAMES
 
 pytestmark = pytest.mark.hub
 
@@ -56,7 +57,8 @@ def direct_changes(model, heads, text):
 )
 def test_a_cell_against_the_direct_effect_of_attending_to_the_name(real, name, heads, low, high):
     model = real(name)
-    assert lh.atlas(model)["copying"].top(3) == heads
+    names = {f" {name}": f" {name}" for name in FIRST_NAMES}
+    assert lh.relation_scores(model, names).margins.top(3) == heads
     cells = torch.stack(
         [lh.ov_map(model, h, sources=NAMES).token_only.values.diag() for h in heads]
     )

@@ -7,15 +7,18 @@ import torch
 
 from lensheads.aliases import Heads, Model, Tokens
 from lensheads.circuits.answer_qk import answer_qk_maps
+from lensheads.circuits.head_types import head_types
 from lensheads.circuits.ov import MapAxes
 from lensheads.circuits.pairs import Pairs, ready_relations
 from lensheads.circuits.writes import Writer
 from lensheads.errors import LensheadsError
 from lensheads.inputs.digits import task_of
+from lensheads.models.adapter import ModelAdapter
 from lensheads.models.check import open_model
 from lensheads.progress import progress_bar
 from lensheads.results.atlas import COPYING, Atlas
 from lensheads.results.head import Head, as_heads
+from lensheads.results.head_types import HeadTypes
 from lensheads.results.ov import OVMap
 
 MAX_CELLS = 20_000_000  # of the maps that the user chose, over all heads
@@ -76,4 +79,19 @@ def atlas(
             if task:
                 qks.update({qk.head: qk for qk in answer_qk_maps(adapter, task, layer)})
             bar.update()
-    return Atlas(adapter.name, adapter.shape, maps, focus, {}, qks, missing)
+    types = None
+    try:
+        types = _types(adapter, whole=chosen == every)
+    except LensheadsError as error:
+        missing["types of head"] = str(error)
+    return Atlas(adapter.name, adapter.shape, maps, focus, types, qks, missing)
+
+
+def _types(adapter: ModelAdapter, whole: bool) -> HeadTypes:
+    if not whole:
+        raise LensheadsError(
+            "They take a pass of the whole model, so they come with a whole atlas."
+        )
+    if adapter.hooked or adapter.edits:
+        raise LensheadsError("The model has hooks or edits, which would change them but no map.")
+    return head_types(adapter.model)

@@ -20,6 +20,7 @@ def atlas_page(atlas: Atlas, head: Head | None, colour: str) -> Page:
     data = {
         "layers": atlas.shape[0],
         "heads": atlas.shape[1],
+        "types": atlas.types.labels if atlas.types else {},
         "mapped": list(map(str, atlas.heads)),
         "scores": [_score(atlas, name) for name in atlas],
         "maps": {name: _maps(maps, kept[name]) for name, maps in atlas.maps.items()},
@@ -37,7 +38,7 @@ def atlas_page(atlas: Atlas, head: Head | None, colour: str) -> Page:
 
 def _score(atlas: Atlas, name: str) -> dict[str, Any]:
     scores = atlas[name]
-    kind = "type" if name in atlas.types else "relation"
+    kind = "type" if name in (atlas.types or ()) else "relation"
     return {
         "name": name,
         "kind": COPYING if name in (COPYING, SUPPRESSION) else kind,

@@ -19,6 +19,7 @@ from lensheads.inputs.text import counted
 from lensheads.plots.cells import ColourRange
 from lensheads.plots.circuits import head_maps
 from lensheads.results.head import Head, as_heads
+from lensheads.results.head_types import HeadTypes
 from lensheads.results.logit_map import describe_tokens
 from lensheads.results.ov import FIGURES, OVMap
 from lensheads.results.qk import AnswerQKMap
@@ -43,7 +44,7 @@ class Atlas(Mapping[str, HeadScores]):
     shape: tuple[int, int]
     maps: dict[str, dict[Head, OVMap]]  # for "copying" and for each relation
     focus: str  # the maps that were asked for
-    types: dict[str, HeadScores]
+    types: HeadTypes | None
     qks: dict[Head, AnswerQKMap]  # on a toy
     missing: dict[str, str]  # what this model has no scores for, and why
 
@@ -133,7 +134,7 @@ class Atlas(Mapping[str, HeadScores]):
                 for title, sign in (COPYING, 1), (SUPPRESSION, -1):
                     unit, margins = f"mean margin, {first.unit}", self._margins(name, sign)
                     scores[title] = HeadScores(title, margins, unit=unit, model=self.model)
-        return scores | self.types
+        return scores | dict(self.types or {})
 
     def _margins(self, name: str, sign: int = 1) -> Float[Tensor, "source layer head"]:
         views = [ov.token_only for ov in self.maps[name].values()]
