@@ -1,0 +1,1 @@
+"""Which source an answer rested on."""
