@@ -13,6 +13,7 @@ from .circuits.look import look
 from .circuits.ov import ov_map, top_tokens
 from .circuits.qk import qk_map
 from .circuits.relations import relation_scores
+from .citing.cite import cite
 from .detectors.detector import Detector, Reading
 from .engine.edits import Edit
 from .errors import LensheadsError
@@ -57,6 +58,7 @@ __all__ = [
     "atlas",
     "attribute",
     "builtin_needles",
+    "cite",
     "copy_scores",
     "diagram",
     "edited",
