@@ -241,3 +241,15 @@ def test_each_kind_is_kept_in_detail(three):
     kinds = ["b" if row in (1, 2) else "a" for row in range(12)]
     result = lh.score(three, [replace(lh.toys.COPIED, tags={"kind": kind}) for kind in kinds])
     assert [trace.index for trace in result.traces] == [0, 1, 2, 11]
+
+
+def test_files_of_format_version_2_open():
+    """Nor is this folder ever regenerated."""
+    result = lh.read_result(SAVED.parent / "version-2" / "result")
+    assert_close(result["locos"].per_item[1], [[0.07, 0.90, 0]])
+    assert_close(result.by_fact("two facts")[1]["locos"].fact, [[0.07, 0.90, 0]])
+    assert "L0H2" in result.conditions
+    assert result.trials.reply_correct.all()
+    assert result.trials.against_logprob[0] < result.trials.logprob[0]
+    assert result.tokens[1][-1].strip() == "30"
+    assert "minute" in result.explore().html
