@@ -166,17 +166,3 @@ def write_csv(path: PathLike, frame: pd.DataFrame) -> Path:
 def unguard(cell: str) -> str:
     """A cell of `write_csv`, as it was."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
-
-
-def claim(folder: PathLike, marker: str, same: Any, overwrite: bool) -> Path:
-    """A folder to save into: new, empty, or one whose JSON `marker` file passes `same`."""
-    path = Path(folder).expanduser()
-    if path.is_file():
-        raise FileError(f"{folder} is a file, not a folder.")
-    if overwrite or not any(path.glob("[!.]*")):
-        return path
-    if (path / marker).exists() and same(read_json(path / marker)):
-        return path
-    raise FileError(
-        f"{folder} already holds something else, and is left as it is. Choose another folder."
-    )

@@ -183,7 +183,7 @@ class Output:
         draft = self.path / _DRAFT
         new = _names(draft)
         self.check_free([name for name in new if Path(name).name != MANIFEST])
-        entry = {"files": sorted(new | kept), "identity": identity}
+        entry: dict[str, Any] = {"files": sorted(new | kept), "identity": identity}
         entry["replaced"] = sorted(self.written - new - kept)
         products = {kind: e | {"replaced": []} for kind, e in manifest.products(self.path).items()}
         files.write_json(draft / MANIFEST, {"products": products | {self.kind: entry}})

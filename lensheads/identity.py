@@ -72,7 +72,7 @@ def weights(adapter: ModelAdapter) -> str:
 
 def _configuration(adapter: ModelAdapter) -> list[Any]:
     """Settings such as a sliding window, and the state of any LoRA adapters."""
-    given = adapter.config.to_dict() if hasattr(adapter.config, "to_dict") else {}
+    given = getattr(adapter.config, "to_dict", dict)()
     settings = [
         (name, repr(value))
         for source in (vars(adapter.model.cfg), given)

@@ -54,6 +54,7 @@ def test_naming_an_item(result):
     assert_close(only["locos"].values, result["locos"].per_item[0], 0)
     frame = result.take([2]).by_fact().to_frame()
     assert frame.groupby("fact_text").size().to_dict() == dict.fromkeys(FACTS, 5 * 12)
+    assert len({panel.zmax for panel in result.by_fact(2).plot().select_traces("heatmap")}) == 1
     for wrong in (None, "nobody", replace(ITEM, question="Who?")):
         with pytest.raises(lh.LensheadsError, match="Name one item"):
             result.by_fact(wrong)

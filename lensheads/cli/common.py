@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -103,6 +104,13 @@ def adding_to_result(folder: Path, dropping: str | None = None) -> Iterator[Path
 
     with folders.output(folder, store.KIND) as out, out.adding(dropping) as draft:
         yield draft
+
+
+def with_head_types(result: Any, model: Any) -> Any:
+    """The result with the names of the heads that have a clear type, which its page shows."""
+    from lensheads.circuits.head_types import type_labels
+
+    return replace(result, settings=result.settings | {"head_types": type_labels(model)})
 
 
 def say(text: str = "", style: str | None = None) -> None:

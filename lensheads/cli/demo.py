@@ -89,7 +89,7 @@ def _experiment(model: Any, items: list[Any], held: Any, name: str) -> list[Any]
     """The same answer, inferred from "half a minute" and copied from "30 seconds"."""
     from lensheads.plots.export import save_page
 
-    result = lh.score(model, items, own_answers=True)
+    result = c.with_head_types(lh.score(model, items, own_answers=True), model)
     versions = [result.where(id=item.id) for item in items]
     figures = []
     for item, version in zip(items, versions, strict=True):

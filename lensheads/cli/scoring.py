@@ -155,12 +155,19 @@ class _Run:
         return c.load(name, own or device, dtype, device_map)
 
     def score(self, model: Any, items: Any) -> Any:
+        from lensheads.results import store
+
         try:
             fixed: dict[str, Any] = {"own_answers": True, "distributed": True, "page": False}
-            return lh.score(model, items, **fixed, **self.options)
+            result = lh.score(model, items, **fixed, **self.options)
         except KeyboardInterrupt:
             c.say("\nStopped. Finished items are saved, and the same command continues.")
             raise
+        if self.leads and "head_types" not in result.settings:
+            result = c.with_head_types(result, model)
+            with c.adding_to_result(self.options["out"], dropping=store.TENSORS) as draft:
+                store.write_record(result, draft)
+        return result
 
 
 def _report(result: Any, out: Path) -> None:

@@ -37,9 +37,10 @@ def trace(
         rows = [row_of(name, result.records) for name in item or []] or list(result.tokens)
         if not rows:
             raise LensheadsError("This result keeps no item in detail. Name one with --item.")
-        if items is None and not (items := folder.expanduser() / store.ITEMS).exists():
+        saved_items = folder.expanduser() / store.ITEMS
+        if items is None and not saved_items.exists():
             raise LensheadsError(f"{folder} has no {store.ITEMS}. Give its items with --items.")
-        asked = items_for(result, rows, lh.read_items(items))
+        asked = items_for(result, rows, lh.read_items(items or saved_items))
 
         settings = result.settings
         revision = settings["revision"] if model == settings["model"] else None

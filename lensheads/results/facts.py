@@ -45,7 +45,7 @@ class FactScores:
         return pd.concat(frames, names=labels).reset_index(labels).reset_index(drop=True)
 
     def plot(self, detector: str | None = None) -> Figure:
-        """A layer-by-head heatmap for each fact. By default, of LOCOS or the first detector."""
+        """A heatmap for each fact, all on one scale. By default, of LOCOS or the first detector."""
         names = list(self[0])
         detector = detector or ("locos" if "locos" in names else names[0])
         check_choice("detector", detector, names)
@@ -53,7 +53,9 @@ class FactScores:
             replace(scores[detector], name=f"{number}: {shorten(text, 32)}")
             for number, (text, scores) in enumerate(zip(self.facts, self, strict=True))
         ]
-        return heatmaps(panels, f"{detector} for each fact of item {self.item}, {panels[0].model}")
+        title = f"{detector} for each fact of item {self.item}, {panels[0].model}"
+        reach = max(float(panel.values.nan_to_num().abs().max()) for panel in panels) or 1
+        return heatmaps(panels, title).update_traces(zmin=-reach, zmax=reach, selector="heatmap")
 
     def __repr__(self) -> str:
         lines = [f"Item {self.item}, {counted(len(self), 'fact')}"]

@@ -35,7 +35,7 @@ def from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     trials = []
     for trial in record["trials"]:
         reply = replies.get(trial["index"]) if trial["output"] is None else trial["output"]
-        graded = reply is not None and trial["answer"] is not None
-        right = holds_answer(reply, [trial["answer"]]) if graded else None
+        answer = trial["answer"]
+        right = None if reply is None or answer is None else holds_answer(reply, [answer])
         trials.append(trial | {"output": reply, "reply_correct": right})
     return record | {"format_version": 2, "settings": settings, "trials": trials, "by_fact": []}

@@ -75,8 +75,8 @@ def measure(
         for row, (prompt, own) in enumerate(zip(prompts, by_token, strict=True)):
             own = own if STEPS[detector.at](prompt) else own * torch.nan
             terms[:, number, row] = own.sum(dim=-1)
-            for fact, tokens in enumerate(facts.get(row, [])):
-                fact_terms[row][:, number, fact] = own[..., tokens].sum(dim=-1)
+            for fact, places in enumerate(facts.get(row, [])):
+                fact_terms[row][:, number, fact] = own[..., places].sum(dim=-1)
 
     grades: list[dict[str, bool | float]] = [{} for _ in prompts]
     if logits is not None:
