@@ -13,6 +13,7 @@ import lensheads as lh
 from lensheads.report.folder import add_knockout, write_report
 from lensheads.report.page import Page
 from lensheads.results.head import Head, as_head
+from lensheads.results.head_types import HeadTypes
 
 pytest_plugins = ["browsing"]
 
@@ -115,6 +116,14 @@ def test_back_restores_every_menu_and_panel(visit, sweep):
     while states:
         back(tab)
         assert state() == states.pop()
+
+
+def test_types_come_from_the_settings_or_from_head_types(visit, sweep):
+    noted = replace(sweep, settings=sweep.settings | {"head_types": {"L1H1": "sink"}})
+    assert visit(noted.explore(head="L1H1")).inner_text("#head") == "L1H1 (sink)"
+    scores = {"induction": lh.HeadScores("induction", torch.ones(1, 2, 4))}
+    page = noted.explore(head="L1H1", head_types=HeadTypes("tiny", scores, [], [], []))
+    assert visit(page).inner_text("#head") == "L1H1 (induction)"
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from lensheads.report.page import Page, packed
 from lensheads.report.sections import Section, packed_plotly
 from lensheads.report.subsets import TOP, maps, subsets
 from lensheads.results.head import Head, as_head, as_heads
+from lensheads.results.head_types import HeadTypes
 from lensheads.results.result import Result
 from lensheads.results.trace import VIEWS, Trace
 
@@ -89,6 +90,8 @@ def explorer(
 
 
 def _types(given: Mapping[Any, Any]) -> dict[str, str]:
+    if isinstance(given, HeadTypes):
+        return given.labels
     if not all(isinstance(kind, str) for kind in given.values()):
         raise LensheadsError('head_types gives a label to each head, as in {"L5H5": "induction"}.')
     return {str(as_head(head)): kind for head, kind in given.items()}
