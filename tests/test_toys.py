@@ -110,6 +110,16 @@ def test_a_model_without_a_task_has_the_one_that_it_answers(bare_minimum, bare_r
     assert task_of(bare_random) == task_of(bare_minimum) == Task("min")
 
 
+def test_hooks_and_edits_do_not_change_a_task(bare_minimum):
+    seen = []
+    bare_minimum.add_hook("blocks.0.attn.hook_z", lambda z, hook: seen.append(z) or -z)
+    with lh.edited(bare_minimum, lh.Edit("output", ["L0H0", "L0H1", "L0H3"], scale=-3)):
+        seen.clear()
+        assert task_of(bare_minimum) == Task("min")
+        assert not seen
+    assert lh.toys.predict(bare_minimum, "31415") != 1
+
+
 def test_a_checkpoint_of_an_unknown_task_is_never_graded(bare_random):
     settle_task(bare_random)
     assert len(lh.toys.predict(bare_random, "31415")) == 1

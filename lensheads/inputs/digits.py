@@ -5,7 +5,9 @@ and their window is asked some lists, and has the ready task that it answers. If
 a puzzle checkpoint still reads lists, with the task "unknown"; a user's own model has no task.
 """
 
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,8 +21,6 @@ from lensheads.inputs.text import shorten
 
 BOS, SEP, ANS, EOS = 10, 11, 12, 13
 LABELS = [*"0123456789", "BOS", "SEP", "ANS", "EOS"]
-DIGIT_POSITIONS = [1, 3, 5, 7, 9]
-ANS_POSITION = 10
 
 READY = {
     "max": lambda lists: lists.amax(dim=1),
@@ -155,12 +155,22 @@ def _answered_task(model: Any) -> Task | None:
     """The ready task on which the model gets four lists in five. Always saying 9 gets two."""
     tasks = [Task(name) for name in READY]
     tokens = tasks[0].tokens(tasks[0].typical(200))
-    said = model(tokens.to(model.W_U.device))[:, -1].argmax(dim=-1).cpu()
+    with _unhooked(model):
+        said = model(tokens.to(model.W_U.device))[:, -1].argmax(dim=-1).cpu()
     return next((t for t in tasks if (said == t.answers(tokens)).float().mean() >= 0.8), None)
 
 
-def is_digit_model(model: Any) -> bool:
-    return task_of(model) is not None
+@contextmanager
+def _unhooked(model: Any) -> Iterator[None]:
+    """An edit must not change a model's task, nor a user's hook see lists that they never gave."""
+    saved = {point: point._forward_hooks for point in model.hook_dict.values()}
+    for point in saved:
+        point._forward_hooks = OrderedDict()
+    try:
+        yield
+    finally:
+        for point, hooks in saved.items():
+            point._forward_hooks = hooks
 
 
 def digit_tokens(lists: Any, *, length: Count = 5) -> Int[Tensor, "list position"]:
