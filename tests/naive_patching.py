@@ -10,6 +10,8 @@ import naive
 import torch
 from torch.overrides import TorchFunctionMode
 
+MLPS = ("mlp", "feed_forward", "fc2")
+
 
 class _Products(TorchFunctionMode):
     """Inside attention, the first product is query · key, and the second pattern · value."""
@@ -78,8 +80,10 @@ class Plain:
                     x = visit(layer, "mlp", x.view(1, len(ids), 1, -1)).view(x.shape)
                     return (x, *out[1:]) if isinstance(out, tuple) else x
 
-                mlp = getattr(block, "mlp", None) or block.fc2
+                mlp = next(getattr(block, n) for n in MLPS if hasattr(block, n))
                 stack.enter_context(mlp.register_forward_hook(on_mlp))
+                if extra := getattr(block, "post_per_layer_input_norm", None):  # Gemma 4's
+                    stack.enter_context(on_input(extra, layer, "per-layer input", 1))
             return self.model(torch.tensor([ids]), use_cache=False).logits[0], seen
 
     def patched(self, ids, other, layer, site, head, positions=slice(None), into=(), via=None):
@@ -98,7 +102,7 @@ class Plain:
         if not into:
             return self.run(ids, sender)[0]
         # Wang et al.: hold all else at its own value, and see what the receivers then read.
-        frozen = {key: lambda x, key=key: own[key] for key in own if key[1] == "mlp"}
+        frozen = {key: lambda x, key=key: own[key] for key in own if key[1] in ("mlp", "per-layer input")}
         frozen |= {
             key: lambda x, key=key: own[key] for key in own if key[1] == "output" and key[0] > layer
         }

@@ -46,13 +46,17 @@ def test_every_site_and_path(loaded, family):
     for site in ("output", "query", "key", "value", "pattern"):
         found = lh.patch(model, TEXT, site=site, layers=first, **PAIR)
         agree(found.values[first, 1], fall(plain, first, site, 1))
+        if family == "gemma4":  # whose last layer reads the keys and values of an earlier one
+            found = lh.patch(model, TEXT, site=site, layers=last, **PAIR)
+            agree(found.values[last, 1], fall(plain, last, site, 1))
     agree(lh.patch(model, TEXT, site="mlp", layers=1, **PAIR).values[1], fall(plain, 1, "mlp", 0))
-    stream = lh.patch(model, TEXT, site="residual", layers=2, **PAIR)
-    agree(stream.values[2, 27], fall(plain, 2, "residual", 0, 27))
+    top = 1 if family == "gemma4" else 2  # the last layer to make keys and values of its own
+    stream = lh.patch(model, TEXT, site="residual", layers=top, **PAIR)
+    agree(stream.values[top, 27], fall(plain, top, "residual", 0, 27))
     into = [(layer, head) for layer in plain.attentions if layer > first for head in (0, 3)]
     for via in ("query", "key", "value"):
         found = lh.patch(model, TEXT, into=into, via=via, **PAIR)
-        if family != "qwen3.5":  # whose linear attention the loop cannot hold still
+        if family not in ("qwen3.5", "jamba"):  # whose recurrent layers the loop cannot hold still
             agree(found.values[first, 2], fall(plain, first, "output", 2, into=into, via=via))
         assert found.values[last].eq(0).all() and found.values[first].ne(0).all()
 

@@ -53,7 +53,8 @@ class Patcher:
         rows, last = [case.ids for case in cases], [case.steps[-1] for case in cases]
         self._reruns = Reruns(prefilled(prefiller, cases), rows, last, range(self.adapter.n_layers))
         self._own, self._other = self._reruns.intact, baseline_run(prefiller, others)
-        self._other.keep([(layer, request.site) for layer in request.layers])
+        homes = sorted({self._home(layer, request.site) for layer in request.layers})
+        self._other.keep([(home, request.site) for home in homes])
         self._own.keep([(layer, self._write) for layer in request.layers if request.into])
         self.unpatched = torch.stack([measured(self._own, cases), measured(self._other, others)])
         self._spans = [range(case.start, self._own.length(row)) for row, case in enumerate(cases)]
@@ -90,7 +91,7 @@ class Patcher:
 
         def theirs(part: _Part) -> Float[Tensor, "position head width"]:
             span = self._spans[part.row]
-            kept = self._other.ending(layer, site, part.row, len(span))
+            kept = self._other.ending(self._home(layer, site), site, part.row, len(span))
             return kept[part.positions.start - span.start : part.positions.stop - span.start]
 
         def taken(part: _Part, where: object, value: Tensor) -> Variant:
@@ -101,9 +102,8 @@ class Patcher:
         if site not in INPUTS:
             return [taken(p, (layer, p.head), theirs(p)[:, p.head, None]) for p in parts]
         everyone = self._all_heads(layer, site)
-        aside = self._aside(
-            [taken(p, everyone, theirs(p)) for p in parts[::heads]], layer, ["output"]
-        )
+        inputs = [taken(p, everyone, theirs(p)).edits for p in parts[::heads]]
+        aside = self._outputs_given([Variant(p.row, []) for p in parts[::heads]], layer, inputs)
         return [
             Variant(
                 part.row, [self._outputs(part.row, [Head(layer, part.head)], *aside[i // heads])]
@@ -121,8 +121,9 @@ class Patcher:
             changes.append((write - self._own.ending(layer, self._write, row, len(write)))[:, 0])
 
         def arriving(at: int) -> list[Variant]:
+            left = self.adapter.carried(layer) / self.adapter.carried(at)
             return [
-                Variant(row, [Edit("residual", at, positions=self._spans[row], add=change)])
+                Variant(row, [Edit("residual", at, positions=self._spans[row], add=left * change)])
                 for row, change in zip(rows, changes, strict=True)
             ]
 
@@ -130,32 +131,56 @@ class Patcher:
             return arriving(self.adapter.n_layers)
         received = [Variant(row, []) for row in rows]
         for at in sorted({head.layer for head in into if head.layer > layer}):
-            inputs = self._aside(arriving(at), at, via)
-            reading = [
-                Variant(row, [*edits, *self._inputs(row, at, own)])
-                for (row, edits), own in zip(received, inputs, strict=True)
-            ]
+            inputs: list[list[Edit]] = [[] for _ in rows]
+            for home in {self._home(at, site) for site in via} - set(range(layer + 1)):
+                sites = [site for site in via if self._home(at, site) == home]
+                found = self._aside(arriving(home), home, sites)
+                for row, edits, values in zip(rows, inputs, found, strict=True):
+                    edits += self._inputs(row, home, sites, values)
+            if not inputs[0]:  # its keys and values were made below the sender
+                continue
             heads = [head for head in into if head.layer == at]
             received = [
                 Variant(row, [*edits, self._outputs(row, heads, outputs)])
                 for (row, edits), [outputs] in zip(
-                    received, self._aside(reading, at, ["output"]), strict=True
+                    received, self._outputs_given(received, at, inputs), strict=True
                 )
             ]
         return received
 
-    def _inputs(self, row: int, layer: int, values: Sequence[Tensor]) -> list[Edit]:
+    def _home(self, layer: int, site: str) -> int:
+        """The layer that computes what this one has at the site."""
+        return self.adapter.key_value_layer(layer) if site in ("key", "value") else layer
+
+    def _inputs(
+        self, row: int, layer: int, sites: Sequence[str], values: Sequence[Tensor]
+    ) -> list[Edit]:
         return [
             Edit(site, self._all_heads(layer, site), positions=self._spans[row], to=value)
-            for site, value in zip(self.request.via, values, strict=True)
+            for site, value in zip(sites, values, strict=True)
         ]
+
+    def _outputs_given(
+        self, variants: Sequence[Variant], layer: int, inputs: Sequence[Sequence[Edit]]
+    ) -> list[list[Tensor]]:
+        """A layer's outputs under each variant, with these edits to its queries, keys or values."""
+        if self._home(layer, "key") != layer:  # editing their home must not change its stream
+            streams = self._aside(variants, layer, ["residual"])
+            inputs = [
+                [*own, Edit("residual", layer, positions=self._spans[row], to=stream[:, 0])]
+                for (row, _), own, [stream] in zip(variants, inputs, streams, strict=True)
+            ]
+        pairs = zip(variants, inputs, strict=True)
+        reading = [Variant(row, [*edits, *own]) for (row, edits), own in pairs]
+        return self._aside(reading, layer, ["output"])
 
     def _outputs(self, row: int, heads: Sequence[Head], outputs: Tensor) -> Edit:
         own = outputs[:, [head.head for head in heads]]
         return Edit("output", heads, positions=self._spans[row], to=own)
 
     def _all_heads(self, layer: int, site: str) -> list[Head]:
-        return [Head(layer, head) for head in range(heads_at(self.adapter, site))]
+        home = self._home(layer, site)
+        return [Head(home, head) for head in range(heads_at(self.adapter, site, home))]
 
     def _aside(
         self, variants: Sequence[Variant], layer: int, sites: Sequence[str]
