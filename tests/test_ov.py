@@ -1,7 +1,6 @@
 """OV maps in real units, relations, and their verdicts and figures."""
 
 import pickle
-from weakref import WeakKeyDictionary
 
 import families
 import naive
@@ -14,6 +13,7 @@ from samples import assert_close
 import lensheads as lh
 from lensheads.circuits import typical
 from lensheads.models import native
+from lensheads.models.handle import handle_of
 from lensheads.results.logit_map import LogitMap
 
 BOS = 256
@@ -31,7 +31,7 @@ def built():
 @pytest.mark.parametrize("family", families.FAMILIES)
 def test_a_row_is_the_heads_real_effect_on_the_centred_logits(loaded, family, monkeypatch):
     """With [BOS, token] as the typical passage, the first two layers' frozen scales are real."""
-    monkeypatch.setattr(typical, "_KEPT", WeakKeyDictionary())
+    monkeypatch.setattr(handle_of(loaded(family)), "typical", None)
     monkeypatch.setattr(typical, "typical_tokens", lambda _: torch.tensor([[BOS, 77]]))
     model, plain = loaded(family), families.tiny(family)
     run = naive.run(plain, [BOS, 77])
@@ -75,7 +75,7 @@ def test_maps_follow_the_weights_and_ignore_a_shift_of_all_logits(folder_of):
         50
     )  # the typical scale must follow
     changed = cells()
-    typical._KEPT.clear()
+    handle_of(model).typical = None
     assert torch.equal(cells(), changed)
 
 
@@ -83,7 +83,7 @@ def test_maps_describe_the_weights_whatever_hooks_and_edits_are_on(loaded):
     model = loaded("gemma2")
 
     def measure():
-        typical._KEPT.clear()
+        handle_of(model).typical = None
         ov, qk = lh.ov_map(model, 2, 1, sources="digits"), lh.qk_map(model, 2, 1, keys="digits")
         return torch.stack([ov.token_only.values, qk.values])
 
@@ -229,7 +229,7 @@ def test_the_promised_number_of_sources():
         lh.ov_map(model, 0, 0, sources=range(5001))
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt-oss"])
+@pytest.mark.parametrize("family", ["opt", "gemma2", "gpt-oss"])
 def test_half_precision(folder_of, loaded, family):
     half, full = lh.load(folder_of(family), device="cpu", dtype="bfloat16"), loaded(family)
     for measure in [
@@ -239,6 +239,8 @@ def test_half_precision(folder_of, loaded, family):
     ]:
         assert measure(half).dtype == torch.float32
         assert_close(measure(half), measure(full), 0.1)
+    hits = [lh.copy_scores(model, "digits", k=100).per_item for model in (half, full)]
+    assert 0.1 < hits[1].mean() < 0.9 < (hits[0] == hits[1]).float().mean()
 
 
 def test_figures_for_a_paper(llama):

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from contextlib import ExitStack
 
 import families
 import naive
@@ -15,13 +16,9 @@ QUERIES, KEYS, BOS = [5, 77], [9, 77, 140], 256
 
 
 def block_of(plain, layer):
-    parts = naive_name(plain, layer).split(".")
-    return plain.get_submodule(".".join(parts[: parts.index(str(layer)) + 1]))
-
-
-def naive_name(plain, layer):
     projection = naive.output_projections(plain)[layer]
-    return next(name for name, module in plain.named_modules() if module is projection)
+    parts = next(name for name, part in plain.named_modules() if part is projection).split(".")
+    return plain.get_submodule(".".join(parts[: parts.index(str(layer)) + 1]))
 
 
 @torch.no_grad()
@@ -31,7 +28,11 @@ def injected(plain, layer, distance):
     states = plain(ids, output_hidden_states=True).hidden_states[min(layer, 1)][:, 1]
     rows = [[1, k, *[2] * (distance - 1), q] for q, k in itertools.product(QUERIES, KEYS)]
     rows = torch.tensor(rows)
-    with block_of(plain, layer).register_forward_pre_hook(lambda _, a: (states[rows], *a[1:])):
+    with ExitStack() as stack:
+        for fed in range(layer + 1):  # Gemma 4's last layers borrow the keys of earlier ones
+            if fed in naive.output_projections(plain):
+                feed = block_of(plain, fed).register_forward_pre_hook
+                stack.enter_context(feed(lambda _, given: (states[rows], *given[1:])))
         patterns = [a for a in plain(rows, output_attentions=True).attentions if a is not None]
     pattern = dict(zip(naive.output_projections(plain), patterns, strict=True))[layer]
     return pattern[:, 3, -1].view(len(QUERIES), len(KEYS), -1), states[rows]
@@ -75,10 +76,11 @@ def test_named_tokens_on_the_toy(toy):
 
 def test_a_key_beyond_the_window_is_refused(loaded):
     model = loaded("mistral")
-    inside = lh.qk_map(model, 1, 0, keys="digits", distance=families.WINDOW - 1)
+    window = model.original_model.config.sliding_window
+    inside = lh.qk_map(model, 1, 0, keys="digits", distance=window - 1)
     assert inside.values.abs().max() < 100
     with pytest.raises(lh.LensheadsError, match="window is shorter"):
-        lh.qk_map(model, 1, 0, keys="digits", distance=families.WINDOW)
+        lh.qk_map(model, 1, 0, keys="digits", distance=window)
     with pytest.raises(lh.LensheadsError, match="distance must be"):
         lh.qk_map(model, 1, 0, keys="digits", distance=0)
 

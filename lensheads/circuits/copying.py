@@ -20,6 +20,7 @@ from lensheads.circuits.writes import Writer, Writes
 from lensheads.errors import check_count
 from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.models.check import open_model
+from lensheads.models.norms import Norm
 from lensheads.progress import progress_bar
 from lensheads.results.logit_map import describe_tokens
 from lensheads.results.weights import CopyScores
@@ -39,7 +40,8 @@ def copy_scores(
     """Every head's copy score for `tokens`: text, ids, or "digits", "letters" or "names"."""
     adapter, vocabulary = open_model(model), Vocabulary(model)
     ids, k = source_ids(vocabulary, tokens), check_count("k", k, 1)
-    states = {layer: "residual" if layer else "embedding" for layer in adapter.layers}
+    first = "residual" if adapter.family.no_W_V else "embedding"
+    states = {layer: "residual" if layer else first for layer in adapter.layers}
     if state is not None:
         states = dict.fromkeys(states, state_for(adapter, state))
     writer, own = Writer(adapter, ids), torch.tensor(ids, device=adapter.device)
@@ -68,10 +70,16 @@ def _hits(writes: Writes, own: Int[Tensor, " source"], k: int) -> Bool[Tensor, "
     if writes.typical:
         bias = adapter.b_U
         if adapter.final_norm:
-            with adapter.inspecting():
-                final = adapter.final_norm.module(final[None])[0].float()
+            final = _normed(final, adapter.final_norm, adapter.model.cfg.eps)
     found = _in_top(final, adapter.W_U.T, bias, own.repeat(2 * len(vectors)), k)
     return rearrange(found.cpu(), "(sign head source) -> sign source head", sign=2, source=len(own))
+
+
+def _normed(writes: Tensor, norm: Norm, eps: float) -> Tensor:
+    """In float32, whatever the model's precision."""
+    centred = writes - writes.mean(dim=-1, keepdim=True) if norm.centred else writes
+    normed = norm.push(writes) * (centred.square().mean(dim=-1, keepdim=True) + eps).rsqrt()
+    return normed if norm.bias is None else normed + norm.bias.to(normed.device)
 
 
 def _in_top(

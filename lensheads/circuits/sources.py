@@ -76,10 +76,9 @@ def run_layer(
 ) -> None:
     """Run the model's own layer with `states` as its input, until a hook raises `Seen`.
 
-    Where a layer may borrow an earlier one's keys and values, the earlier ones get `states` too.
+    If it borrows an earlier layer's keys and values, as on Gemma 4, that one gets `states` too.
     """
-    skips = adapter.handle.skips_layers
-    fed = [layer] if skips else [n for n in adapter.layers if n <= layer]
+    skips, fed = adapter.handle.skips_layers, {layer, adapter.key_value_layer(layer)}
     feeding = [adapter.hook(n, "residual", lambda stream: states.to(stream)) for n in fed]
     resume = (layer, states) if skips and layer else None
     with adapter.inspecting([*feeding, *hooks]), suppress(Seen):

@@ -6,8 +6,6 @@ larger than the others'. That costs one forward pass, which is kept until the mo
 """
 
 from dataclasses import dataclass
-from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Int
@@ -27,8 +25,6 @@ PASSAGE = (
 )
 _LONGEST = 128
 
-_KEPT: WeakKeyDictionary[Any, tuple[Any, "Typical"]] = WeakKeyDictionary()
-
 
 @dataclass(frozen=True)
 class Typical:
@@ -39,9 +35,10 @@ class Typical:
     @classmethod
     def of(cls, adapter: ModelAdapter) -> "Typical":
         _edits, *weights = snapshot(adapter)
-        if _KEPT.get(adapter.model, (None,))[0] != weights:
-            _KEPT[adapter.model] = weights, cls._measure(adapter)
-        return _KEPT[adapter.model][1]
+        kept = adapter.handle.typical
+        if kept is None or kept[0] != weights:
+            kept = adapter.handle.typical = weights, cls._measure(adapter)
+        return kept[1]
 
     @classmethod
     def _measure(cls, adapter: ModelAdapter) -> "Typical":

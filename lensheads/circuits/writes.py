@@ -76,8 +76,8 @@ class Writes:
     def all_logits(self) -> Float[Tensor, "head source vocab"]:
         """As `logits`, by the route that is shorter for few sources and the whole vocabulary."""
         final, norm = self.vectors(), self.adapter.final_norm
-        if self.typical and norm:
-            final = norm.push(final) / self.typical.final_scale
+        if self.typical and self.typical.final_scale is not None and norm:
+            final = norm.push(final) / self.typical.final_scale.to(final.device)
         logits = torch.cat([final @ W_U.float() for W_U in self.adapter.W_U.split(8192, 1)], -1)
         if self.typical:
             logits = (logits - logits.mean(dim=-1, keepdim=True)) * self.adapter.logit_scale
@@ -123,7 +123,7 @@ class Writer:
 def literal_writes(
     adapter: ModelAdapter, layer: int, states: Float[Tensor, "source d_model"]
 ) -> Writes:
-    W_V = adapter.attention(layer).W_V.float()
+    W_V = adapter.W_V(layer).float()
     values = einsum(states.to(W_V), W_V, "source m, group m d -> group source d")
     bare = replace(OutputProjection.of(adapter, layer), norm=None, multiplier=1.0)
     return Writes(adapter, _for_each_head(adapter, values), bare, None)
