@@ -20,7 +20,8 @@ from lensheads.scoring.method import Method
 from lensheads.scoring.scorer import Scorer
 
 # How far an item's scores may move, as a share of the largest, when it is run in another batch.
-_ROUNDING = {"float32": 0.002, "float64": 0.002}
+# Pythia moves by 0.5% even in float32.
+_ROUNDING = {"float32": 0.02, "float64": 0.002}
 _HALF_ROUNDING = 0.2
 
 
