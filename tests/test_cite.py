@@ -215,6 +215,18 @@ def test_a_head_that_reads_almost_only_the_hidden_source(llama):
     assert hidden[1].isfinite().all() and not hidden[1, 1:3].any()
 
 
+def test_a_source_that_opens_the_prompt(llama):
+    """Its first token is not hidden. Deleting it leaves no context at all."""
+    ids, passages = [256, *ids_of(TEXT)], ["<s>" + TEXT.removesuffix(" Age?")]
+    hf, stop = tiny("llama"), place(PASSAGES[-1]).stop
+    intact = logprobs(hf, TEXT, ANSWER)
+    hidden = lh.cite(llama, ids, passages, answer=ANSWER)
+    close(hidden.drop_by_token[:, 0], intact - logprobs(hf, TEXT, ANSWER, range(1, stop), stop))
+    rest = lh.cite(llama, ids[stop:], ["Age"], answer=ANSWER, measure=0).logprob
+    deleted = lh.cite(llama, ids, passages, answer=ANSWER, delete=True)
+    close(deleted.drop[0], intact.sum() - rest)
+
+
 def test_edits_and_hooks_count(llama, cited):
     hf = families.tiny("llama")
     hf.model.layers[1].self_attn.o_proj.weight.data[:, 24:36] = 0

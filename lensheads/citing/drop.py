@@ -52,13 +52,17 @@ def logprobs(run: SuffixRun, case: Case) -> Float[Tensor, "batch step"]:
 
 
 def hiding(adapter: ModelAdapter, source: range, start: int) -> Edit:
-    """The attention that a mask over the source would give, from position `start` on."""
+    """The attention that a mask over the source would give, from position `start` on.
+
+    The prompt's first token stays. Idle heads rest on it whatever it says, so without it the model
+    breaks, and any source that opens a prompt would seem to matter.
+    """
     rounding = max(torch.finfo(adapter.dtype).eps, 1e-5)
 
     def hide(pattern: Tensor) -> Tensor:
         kept = pattern.to(torch.float32, copy=True)
         sink = 1 - kept.sum(dim=-1, keepdim=True)  # gpt-oss gives some attention to no token
-        kept[..., source.start : source.stop] = 0
+        kept[..., max(source.start, 1) : source.stop] = 0
         # Not 1 − the hidden share, which is all rounding where a head reads little else.
         total = kept.sum(dim=-1, keepdim=True) + sink * (sink > rounding)
         return kept.div_(total.masked_fill(total == 0, 1))
