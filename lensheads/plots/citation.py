@@ -49,7 +49,7 @@ def source_bars(frame: pd.DataFrame, title: str, verb: str) -> go.Figure:
         room = 0.35 * (high - low) or 1
         zero = {"zeroline": True, "zerolinecolor": GREY}
         figure.update_xaxes(title=axis, range=[low, high + room], **zero, row=1, col=column)
-    figure.update_yaxes(_source_axis(frame), showline=False, ticks="")
+    figure.update_yaxes(_source_axis(frame), showline=False, ticks="", ticklabelstandoff=6)
     figure.update_yaxes(title=None, row=1, col=2)
     return finish(figure, title, WIDEST, _height(frame, title), showlegend=False)
 
@@ -59,7 +59,8 @@ def token_map(frame: pd.DataFrame, tokens: list[str], drops: np.ndarray, title: 
     labels = list(map(token_label, tokens))
     cells = heatmap(drops, "drop (log-probability)", "%{text}", text=[labels] * len(frame))
     figure = go.Figure(cells)
-    figure.update_xaxes(cell_axis("token of the answer", len(labels), labels), tickangle=-60)
+    figure.update_xaxes(cell_axis("token of the answer", len(labels), labels), tickangle=-90)
+    figure.update_xaxes(tickfont_size=13 if len(labels) <= 25 else 10)
     figure.update_yaxes(_source_axis(frame))
     return finish(figure, title, WIDEST, _height(frame, title) + 40, plot_bgcolor=ABSENT)
 

@@ -126,7 +126,7 @@ class Citation:
     def plot(self, most: Count = 12) -> Figure:
         """The drop and the push of the leading sources, in their order."""
         frame = self._leading(most)
-        title = f"What {self.label} rested on in {self.model}{self._left_out(frame)}"
+        title = f"What {self.label} rested on, in {self.model}{self._left_out(frame)}"
         return source_bars(frame, title, self._verb)
 
     def plot_tokens(self, most: Count = 12) -> Figure:

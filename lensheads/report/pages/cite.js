@@ -85,7 +85,7 @@ function drawLeaders(entry, { drop, push, order }, source) {
   const listed = new Set([...order.slice(0, LEADERS), source]);
   const cell = (values, i, name) => make("td", { class: name, style: colour(values[i] || 0, largest(values)) }, number(values[i]));
   const rows = [...listed].map((i) => make("tr", { "data-source": i, tabindex: 0, "aria-current": i === source },
-    make("td", {}, `${i}  `, make("bdi", {}, short(entry.sources[i], 200))), cell(drop, i, "drop"), cell(push, i, "push")));
+    make("td", {}, `[${i}] `, make("bdi", {}, short(entry.sources[i], 200))), cell(drop, i, "drop"), cell(push, i, "push")));
   byId("leaders").tBodies[0].replaceChildren(...rows);
 }
 
