@@ -30,7 +30,6 @@ from lensheads.models.check import open_model
 from lensheads.progress import progress_bar
 from lensheads.results.citation import Citation, find_part
 
-MEASURE, MAX_TOKENS = 12, 128
 _CLEAR_PUSH = 1.0  # logits
 
 
@@ -46,9 +45,9 @@ def cite(
     answer: Target | None = None,
     against: Target | None = None,
     part: str | slice | range | None = None,
-    measure: Count | None = MEASURE,
+    measure: Count | None = 12,
     delete: bool = False,
-    max_tokens: Count = MAX_TOKENS,
+    max_tokens: Count = 128,
     template: TemplateLike = None,
     progress: bool = True,
 ) -> Citation:
