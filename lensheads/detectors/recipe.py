@@ -16,7 +16,7 @@ from lensheads.engine.layout import Layout
 from lensheads.errors import LensheadsError
 from lensheads.inputs.prompt import Prompt
 from lensheads.models.adapter import ModelAdapter
-from lensheads.models.recorder import AttentionRecorder, LayerAttention
+from lensheads.models.recorder import LayerAttention
 
 Terms = Float[Tensor, "2 item layer head"]
 
@@ -38,7 +38,6 @@ class CreditSums:
         detailed: Sequence[int] = (),
         final_norm: bool = False,
     ) -> None:
-        self.final_norm = final_norm
         self.adapter, self.prompts, self.layout = adapter, prompts, layout
         self.detectors, self.views, self.detailed = detectors, views if detailed else (), detailed
         kinds = dict.fromkeys(d.at for d in (*self.detectors, *self.views))
@@ -48,13 +47,6 @@ class CreditSums:
             d.name: self._rest_weights(d) for d in detectors if d.baseline in ("context", "visible")
         }
         self._sums: dict[tuple[str, str | int], dict[int, Tensor]] = defaultdict(dict)
-
-    def recorder(self) -> AttentionRecorder:
-        """The hooks that feed these sums."""
-        checked = torch.cat([steps.queries for steps in self.steps.values()], dim=1)
-        return AttentionRecorder(
-            self.adapter, self.read, checked=checked, final_scale=self.final_norm
-        )
 
     @torch.no_grad()
     def read(self, seen: LayerAttention) -> None:

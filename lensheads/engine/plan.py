@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from lensheads.engine.budget import Budget
@@ -34,4 +35,9 @@ def plan(adapter: ModelAdapter, jobs: Sequence[Job]) -> list[list[int]]:
             batches.append([i])
             longest, held = jobs[i].length, jobs[i].start
     rest = sorted(set(range(len(jobs))).difference(short), key=lambda i: (jobs[i].key, i))
-    return batches + [[i] for i in rest]
+    for _, group in groupby(rest, key=lambda i: (jobs[i].key, jobs[i].start)):
+        alike = list(group)  # questions on one context
+        size = budget.rows(jobs[alike[0]].start, max(jobs[i].length for i in alike))
+        size = size if adapter.pads and adapter.keeps_cache else 1
+        batches += [alike[first : first + size] for first in range(0, len(alike), size)]
+    return batches

@@ -8,6 +8,7 @@ write at the final norm. An edit to a head's output scales its gate, and gives w
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from einops import einsum, rearrange
@@ -44,11 +45,14 @@ class OutputProjection:
         return replace(self, gate=self.gated(scale), added=added)
 
     def at(self, steps: Int[Tensor, "batch step"]) -> "OutputProjection":
-        observed = {"gate": self.gate, "scale": self.scale, "added": self.added}
-        if not (present := {name: t for name, t in observed.items() if t is not None}):
-            return self
-        rows = torch.arange(len(steps), device=steps.device)[:, None], steps
-        return replace(self, **{name: t[rows] for name, t in present.items()})  # type: ignore[arg-type]
+        return self.indexed((torch.arange(len(steps), device=steps.device)[:, None], steps))
+
+    def indexed(self, index: Any) -> "OutputProjection":
+        """With this index into the batch and step axes of what was observed."""
+        gate, scale, added = (
+            None if t is None else t[index] for t in (self.gate, self.scale, self.added)
+        )
+        return replace(self, gate=gate, scale=scale, added=added)
 
     def gated(self, z: Tensor) -> Tensor:
         """What `hook_z` holds, given the attention-weighted values."""

@@ -31,8 +31,15 @@ class LayerAttention:
         rows = torch.arange(len(steps), device=steps.device)[:, None]
         scale = self.final_scale
         scale = None if scale is None else scale.to(steps.device)[rows, steps]
-        pattern = rearrange(self.pattern[rows, :, steps], "b step head j -> b head step j")
+        heads = torch.arange(self.pattern.shape[1], device=steps.device)[:, None]
+        pattern = self.pattern[rows[..., None], heads, steps[:, None]]
         return LayerAttention(self.layer, pattern, self.values, self.projection.at(steps), scale)
+
+    def rows(self, rows: slice) -> "LayerAttention":
+        """Only these rows of the batch."""
+        scale = None if self.final_scale is None else self.final_scale[rows]
+        projection = self.projection.indexed(rows)
+        return LayerAttention(self.layer, self.pattern[rows], self.values[rows], projection, scale)
 
     def read(
         self, weights: Float[Tensor, "batch head query source"]

@@ -6,6 +6,7 @@ receivers together, so its arrows meet at one dot, from which plain lines go on 
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from lensheads.errors import LensheadsError, check_count
 from lensheads.plots.style import BLUE, GREY, RED, finish, plain
 
 Node = tuple[int, str]  # its layer and name
+Point = tuple[float, float]
 _FAINT = 0.1  # arrows below this share of their step's strongest are left out
 
 
@@ -30,7 +32,8 @@ class _Step:
 def diagram(*steps: Any, k: Count = 6, title: str | None = None) -> go.Figure:
     """Results of `lh.patch`, each with arrows from its `k` strongest senders to its `into=`.
 
-    A result with no `into=` holds total effects, which are drawn as dashed arrows to the logits.
+    A result with no `into=` holds total effects. Those are dotted arrows to the logits, from the
+    heads whose route no other step shows.
     """
     results = [
         r for given in steps for r in (given if isinstance(given, list | tuple) else [given])
@@ -43,31 +46,27 @@ def diagram(*steps: Any, k: Count = 6, title: str | None = None) -> go.Figure:
         )
     drawn = [_step(result, check_count("k", k, 1)) for result in results]
     drawn.sort(key=lambda step: -min(step.receivers)[0])
-    x, y, ticks = _places(drawn)
-    strongest = max((abs(v) for step in drawn for v in step.senders.values()), default=1)
+    explained = {node for step in drawn if step.direct for node in step.senders}
+    for step, node in product((step for step in drawn if not step.direct), explained):
+        step.senders.pop(node, None)
+    places, ticks = _places(drawn)
+    strongest = max((abs(value) for step in drawn for value in step.senders.values()), default=1.0)
 
-    figure, taken = go.Figure(), Counter[tuple[float, int]]()
+    figure, dots, sent = go.Figure(), Counter[Any](), Counter[Any]()
     for step in drawn:
-        meet = [
-            min(x[node] for node in step.receivers) - 0.36,
-            float(np.mean([y[n] for n in step.receivers])),
-        ]
-        taken[key := (meet[0], round(meet[1]))] += 1
-        meet[1] -= 1.2 * (taken[key] - 1)
-        _draw(figure, step, meet, x, y, strongest)
-    for node in x:
+        xs, ys = zip(*map(places.__getitem__, step.receivers), strict=True)
+        meet = min(xs) - 0.4, sum(ys) / len(ys) + 0.5 - 1.5 * dots[*step.receivers]
+        dots[*step.receivers] += 1
+        _draw(figure, step, meet, places, strongest, sent)
+    for (_, name), (x, y) in places.items():
         look = {"bgcolor": "white", "bordercolor": "black", "borderpad": 3, "font_size": 12}
-        figure.add_annotation(x=x[node], y=y[node], text=node[1], showarrow=False, **look)
-    _add_key(figure, results[0].metric, dashed=not all(step.direct for step in drawn))
+        figure.add_annotation(x=x, y=y, text=name, showarrow=False, **look)
+    _add_key(figure, results[0].metric, dotted=not all(step.direct for step in drawn))
 
-    height = max(y.values())
-    figure.update_xaxes(visible=False, range=[min(x.values()) - 0.25, 0.2])
-    figure.update_yaxes(
-        title="layer",
-        tickvals=list(ticks.values()),
-        ticktext=list(ticks),
-        range=[-0.8, height + 1.2],
-    )
+    (left, _), (_, height) = np.min([*places.values()], axis=0), np.max([*places.values()], axis=0)
+    figure.update_xaxes(visible=False, range=[left - 0.2, 0.15])
+    names = {"tickvals": list(ticks.values()), "ticktext": list(ticks)}
+    figure.update_yaxes(title="layer", range=[-0.8, height + 1.5], **names)
     title = title or f"Who feeds whom in {results[0].model}, for {results[0].target}"
     legend = {"orientation": "h", "yref": "container", "y": 0.01, "yanchor": "bottom", "x": 0}
     return finish(figure, title, 800, int(220 + 30 * height), legend=legend, margin_b=70)
@@ -86,17 +85,17 @@ def _step(result: Any, k: int) -> _Step:
     return _Step(senders, [(len(result.values), "logits")], label, bool(result.into))
 
 
-def _places(steps: list[_Step]) -> tuple[dict[Node, float], dict[Node, float], dict[int, float]]:
-    """A sender stands one column left of its first receivers. A layer has as many rows as it needs."""
+def _places(steps: list[_Step]) -> tuple[dict[Node, Point], dict[int, float]]:
+    """A column for each step's receivers, and its other senders in the next to the left."""
     x: dict[Node, float] = {}
     for step in steps:
-        column = min(
-            (x[node] for node in step.receivers if node in x), default=min(x.values(), default=0.0)
-        )
+        column = min(x.values(), default=1.0) - 1
         for node in step.receivers:
             x.setdefault(node, column)
+    for step in reversed(steps):
+        column = min(x[node] for node in step.receivers) - 1
         for node in step.senders:
-            x.setdefault(node, column - 1)
+            x.setdefault(node, column)
     y, ticks, bottom = dict[Node, float](), dict[int, float](), 0.0
     for layer in sorted({layer for layer, _ in x}):
         rows = Counter[float]()
@@ -106,47 +105,36 @@ def _places(steps: list[_Step]) -> tuple[dict[Node, float], dict[Node, float], d
         if (layer, "logits") not in x:
             ticks[layer] = bottom + (max(rows.values()) - 1) / 2
         bottom += max(rows.values()) + 0.4
-    return x, y, ticks
+    return {node: (x[node], y[node]) for node in x}, ticks
 
 
 def _draw(
-    figure: go.Figure,
-    step: _Step,
-    meet: list[float],
-    x: dict[Node, float],
-    y: dict[Node, float],
-    strongest: float,
+    figure: go.Figure, step: _Step, meet: Point, places: dict[Node, Point], strongest: float, sent: Counter[Any]
 ) -> None:
+    """An arrow leaves its sender level, where its value stands. `sent` counts those so far."""
     quiet = {"showlegend": False, "hoverinfo": "skip"}
-    for node in step.receivers:
+    for x, y in map(places.__getitem__, step.receivers):
         line = {"color": GREY, "width": 1}
-        figure.add_scatter(
-            x=[meet[0], x[node]], y=[meet[1], y[node]], mode="lines", line=line, **quiet
-        )
+        figure.add_scatter(x=[meet[0], x], y=[meet[1], y], mode="lines", line=line, **quiet)
     for node, value in step.senders.items():
-        colour, width = BLUE if value > 0 else RED, 1 + 5 * abs(value) / strongest
-        head = {
-            "symbol": "arrow",
-            "angleref": "previous",
-            "size": [0, 9 + 1.5 * width],
-            "standoff": 5,
-        }
-        line = {"color": colour, "width": width, "dash": "solid" if step.direct else "dash"}
-        figure.add_scatter(
-            x=[x[node], meet[0]], y=[y[node], meet[1]], line=line, marker=head, **quiet
-        )
-        at = np.array([x[node], y[node]]) * 0.6 + np.array(meet) * 0.4
+        (x, y), colour, width = places[node], BLUE if value > 0 else RED, 1 + 5 * abs(value) / strongest
+        side = 1 if meet[0] > x else -1
+        y, bend = y - 0.55 * sent[node, side], x + side * min(0.4, 0.8 * abs(meet[0] - x))
+        sent[node, side] += 1
+        tip = {"symbol": "arrow", "angleref": "previous", "size": [0, 0, 9 + width], "standoff": 5}
+        line = {"color": colour, "width": width, "dash": "solid" if step.direct else "dot"}
+        figure.add_scatter(x=[x, bend, meet[0]], y=[y, y, meet[1]], line=line, marker=tip, **quiet)
         words = {"text": f"{value:+.2f}", "font": {"size": 11, "color": colour}, "bgcolor": "white"}
-        figure.add_annotation(x=at[0], y=at[1], showarrow=False, **words)
+        figure.add_annotation(x=x, y=y, xshift=side * 47, showarrow=False, **words)
     figure.add_scatter(x=meet[:1], y=meet[1:], marker={"color": "black", "size": 8}, **quiet)
     words = {"text": f"<i>{plain(step.label)}</i>", "font": {"size": 12}, "bgcolor": "white"}
     figure.add_annotation(x=meet[0], y=meet[1], yshift=17, showarrow=False, **words)
 
 
-def _add_key(figure: go.Figure, metric: str, *, dashed: bool) -> None:
+def _add_key(figure: go.Figure, metric: str, *, dotted: bool) -> None:
     key = {f"helps: the {metric} falls this much when the path is patched": {"color": BLUE}}
     key["opposes"] = {"color": RED}
-    if dashed:
-        key["by any route"] = {"color": GREY, "dash": "dash"}
+    if dotted:
+        key["by any route"] = {"color": GREY, "dash": "dot"}
     for name, line in key.items():
         figure.add_scatter(x=[None], y=[None], mode="lines", line=line, name=name)

@@ -1,8 +1,8 @@
 """Run the detectors on one batch of prompts whose contexts are prefilled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -16,6 +16,7 @@ from lensheads.engine.prefix import PrefixCache
 from lensheads.engine.suffix import SuffixRun, grade
 from lensheads.inputs.prompt import Prompt
 from lensheads.inputs.vocabulary import Vocabulary
+from lensheads.models.recorder import AttentionRecorder, LayerAttention
 from lensheads.results.head import Head
 from lensheads.results.trace import VIEWS, Trace
 from lensheads.scoring.gates import integrate
@@ -30,6 +31,15 @@ class Measured:
     traces: dict[int, Trace]  # by row, with every head
 
 
+class _Reader(NamedTuple):
+    """Some detectors and views, on the items' own prompts or on those with "N/A"."""
+
+    prompts: Sequence[Prompt]
+    detectors: list[Detector]
+    views: list[Detector]
+    final_norm: bool
+
+
 def measure(
     prefix: PrefixCache, prompts: Sequence[Prompt], method: Method, traced: Sequence[int] = ()
 ) -> Measured:
@@ -39,27 +49,14 @@ def measure(
         next((d.at for d in method.nulled), "question"), answered=answered
     )
 
-    def summed(
-        batch: Sequence[Prompt], detectors: list[Detector], kept: list[Detector], graded: bool
-    ) -> tuple[CreditSums, Tensor | None]:
-        kinds = {"question", "reply", *(d.at for d in detectors + kept)}
-        last = [max(step for at in kinds for step in STEPS[at](prompt)) for prompt in batch]
-        suffix = SuffixRun(prefix, [prompt.ids for prompt in batch], last=last)
-        options: dict[str, Any] = {"views": kept, "final_norm": method.final_norm and graded}
-        sums = CreditSums(adapter, batch, suffix.layout, detectors, detailed=traced, **options)
-        recorder = sums.recorder() if sums.steps else None
-        if graded:
-            return sums, suffix.logits(
-                [STEPS["answer"](prompt) for prompt in batch], recorder=recorder
-            )
-        suffix.run(recorder=recorder)
-        return sums, None
-
-    graded = method.final_norm or any(prompt.answer for prompt in prompts)
-    real, logits = summed(prompts, method.probed, real_views, graded)
-    null = None
+    readers = [_Reader(prompts, method.probed, real_views, method.final_norm)]
     if method.nulled or traced:
-        null, _ = summed([p.null for p in prompts], method.nulled, [null_view], False)
+        readers.append(_Reader([p.null for p in prompts], method.nulled, [null_view], False))
+    # A run of a few tokens costs mostly the reading of the weights, so a lone prompt shares one.
+    together = len(prompts) == 1 and adapter.pads and prefix.cache is not None
+    runs = [_run(prefix, some, traced) for some in ([readers] if together else zip(readers))]
+    (real, *nulls), logits = [sums for found, _ in runs for sums in found], runs[0][1]
+    null = nulls[0] if nulls else None
 
     detail = {row: {v.name: real.detail(v, row) for v in real_views} for row in traced}
     terms = torch.empty(2, len(method.detectors), len(prompts), *adapter.shape)
@@ -95,6 +92,42 @@ def measure(
         tokens, rest = prompt.source.pieces()[: prompt.start], pieces(prompt.ids[prompt.start :])
         traces[row] = Trace(heads, tokens, ordered, prompt.context[0], prompt.fact, rest=rest)
     return Measured(terms, fact_terms, grades, traces)
+
+
+def _run(
+    prefix: PrefixCache, readers: Sequence[_Reader], traced: Sequence[int]
+) -> tuple[list[CreditSums], Tensor | None]:
+    """One run for these readers: each one's sums, and the logits at the first one's answers."""
+    count, prompts = len(prefix.lengths), [p for reader in readers for p in reader.prompts]
+    last = []
+    for reader in readers:
+        kinds = {"question", "reply", *(d.at for d in reader.detectors + reader.views)}
+        last += [max(step for at in kinds for step in STEPS[at](p)) for p in reader.prompts]
+    run = SuffixRun(
+        prefix.fork([*range(count)] * len(readers)), [p.ids for p in prompts], last=last
+    )
+    layout = replace(run.layout, shift=prefix.padding)
+    sums = [
+        CreditSums(
+            prefix.adapter, own, layout, detectors, views=kept, detailed=traced, final_norm=norm
+        )
+        for own, detectors, kept, norm in readers
+    ]
+
+    def read(seen: LayerAttention) -> None:
+        for index, own in enumerate(sums):
+            own.read(seen.rows(slice(index * count, (index + 1) * count)))
+
+    steps = [STEPS["answer"](prompt) for prompt in prompts]
+    asked = [[prompt.question[-1], *own] for prompt, own in zip(prompts, steps, strict=True)]
+    final_norm = readers[0].final_norm
+    recorder = AttentionRecorder(
+        prefix.adapter, read, checked=run.layout.queries(asked)[0], final_scale=final_norm
+    )
+    if any(steps) or final_norm:
+        return sums, run.logits(steps, recorder=recorder)[:count]
+    run.run(recorder=recorder)
+    return sums, None
 
 
 def against_logprobs(prefix: PrefixCache, prompts: Sequence[Prompt]) -> dict[int, float]:
