@@ -102,7 +102,9 @@ class Plain:
         if not into:
             return self.run(ids, sender)[0]
         # Wang et al.: hold all else at its own value, and see what the receivers then read.
-        frozen = {key: lambda x, key=key: own[key] for key in own if key[1] in ("mlp", "per-layer input")}
+        frozen = {
+            key: lambda x, key=key: own[key] for key in own if key[1] in ("mlp", "per-layer input")
+        }
         frozen |= {
             key: lambda x, key=key: own[key] for key in own if key[1] == "output" and key[0] > layer
         }

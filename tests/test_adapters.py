@@ -6,7 +6,8 @@ import json
 import families
 import pytest
 import torch
-from samples import assert_close
+from calls import BACKWARD, CALLS
+from samples import ITEM, assert_close
 
 import lensheads as lh
 
@@ -50,6 +51,38 @@ def test_in_memory_and_from_a_folder(kind, folder_of, loaded, tmp_path):
     assert model(TOKENS).logits.equal(expected)
     with model.disable_adapter():
         assert_close(in_memory(model)(TOKENS), loaded(family)(TOKENS))
+
+
+def own_bridge(model):
+    from transformer_lens.model_bridge import TransformerBridge
+
+    inner, tokenizer = model.get_base_model(), families.byte_tokenizer()
+    return TransformerBridge.boot_transformers("mine", hf_model=inner, tokenizer=tokenizer)
+
+
+def literal_map(model):
+    return [lh.ov_map(model, 0, 2, sources="digits", state="embedding").token_only.values]
+
+
+def test_on_a_bridge_that_the_user_made(loaded):
+    """The reference is PEFT's own merged model, loaded as any other."""
+    model = adapted("lora")
+    bridge, merged = own_bridge(model), in_memory(adapted("lora").merge_and_unload())
+    names = ("score", "attribute", "ablate", "ov_map", "qk_map", "look")
+    for call in (literal_map, BACKWARD["score by effect"], *(CALLS[name] for name in names)):
+        for ours, theirs in zip(call(bridge), call(merged), strict=True):
+            assert_close(ours, theirs, 1e-3)
+    for layer in bridge.original_model.modules():
+        if isinstance(layer, peft.tuners.lora.LoraLayer):
+            layer.enable_adapters(False)
+    for call in (literal_map, CALLS["ov_map"]):
+        assert_close(call(bridge)[0], call(loaded("llama"))[0], 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["fused qkv", "tied unembedding", "whole modules"])
+def test_a_users_bridge_that_leaves_out_an_adapter_is_refused(kind):
+    with pytest.raises(lh.LensheadsError, match=r"leaves out.*lh\.load"):
+        lh.score(own_bridge(adapted(kind)), ITEM)
 
 
 def test_adapters_that_cannot_be_used_are_refused(tmp_path):

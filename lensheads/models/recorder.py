@@ -184,8 +184,9 @@ class AttentionRecorder:
 
     @torch.no_grad()
     def _release(self, scale: Tensor, hook: Any) -> None:
+        scale = scale.to(self.adapter.device, torch.float32)  # beside the unembedding
         while self._waiting:
-            self.on_layer(replace(self._waiting.pop(0), final_scale=scale.float()))
+            self.on_layer(replace(self._waiting.pop(0), final_scale=scale))
 
 
 def not_finite(adapter: ModelAdapter, where: str) -> ModelError:
