@@ -185,7 +185,9 @@ class Output:
         self.check_free([name for name in new if Path(name).name != MANIFEST])
         entry: dict[str, Any] = {"files": sorted(new | kept), "identity": identity}
         entry["replaced"] = sorted(self.written - new - kept)
-        products = {kind: e | {"replaced": []} for kind, e in manifest.products(self.path).items()}
+        products = manifest.products(self.path)
+        for earlier in products.values():
+            earlier["replaced"] = []
         files.write_json(draft / MANIFEST, {"products": products | {self.kind: entry}})
         with files.writing(self.path):
             draft.rename(self.path / _READY)

@@ -72,7 +72,7 @@ def weights(adapter: ModelAdapter) -> str:
 
 def _configuration(adapter: ModelAdapter) -> list[Any]:
     """Settings such as a sliding window, and the state of any LoRA adapters."""
-    given = getattr(adapter.config, "to_dict", dict)()
+    given: dict[str, Any] = getattr(adapter.config, "to_dict", dict)()
     settings = [
         (name, repr(value))
         for source in (vars(adapter.model.cfg), given)
