@@ -169,7 +169,7 @@ def test_the_fused_copy_never_hides_a_change(folder_of, change):
     elif change == "process":
         model.enable_compatibility_mode(disable_warnings=True)
     else:
-        model.to(torch.float64, print_details=False)
+        model.to(torch.bfloat16, print_details=False).to(torch.float32, print_details=False)
     assert ModelAdapter(model).fused_copy is None
     after = lh.score(model, ITEM)
     assert_same_scores(after, from_cache(model, ITEM))

@@ -152,7 +152,7 @@ def _split(prefix: PrefixCache, cases: Sequence[Case], centred: bool) -> _Split:
         )
 
     for layer in range(adapter.n_layers):
-        for site in ("residual", "mlp", "block output"):
+        for site in ("residual", "mlp", "per-layer input", "block output"):
             if adapter.site(layer, site):
                 run.watch((layer, site), partial(keep, (layer, site)))
     recorder = AttentionRecorder(
@@ -205,7 +205,7 @@ def _parts(
     bias: Float[Tensor, "batch step"],
 ) -> tuple[dict[str, Tensor], dict[int, Tensor]]:
     """Each part as [batch, step], and each layer's credit as [batch, head, step, source]."""
-    parts, credit = {"embedding": _share(stream[0, "residual"], toward)}, {}
+    parts, credit = {"embedding": _share(stream[0, "residual"], toward) * adapter.carried(0)}, {}
     if adapter.W_pos is not None:
         parts["position"] = _share(adapter.W_pos[positions.to(adapter.W_pos.device)], toward)
         parts["embedding"] -= parts["position"]
@@ -225,8 +225,10 @@ def _parts(
         else:
             mixed = stream[layer, "block output"] - stream[layer, "residual"] - mlp
             parts[f"L{layer} linear attention"] = _share(mixed, toward)
-        if (layer, "mlp") in stream:
-            parts[f"L{layer} MLP"] = _share(mlp, toward)
+        for site, name in (("mlp", "MLP"), ("per-layer input", "per-layer input")):
+            if (layer, site) in stream:
+                share = _share(stream[layer, site], toward)
+                parts[f"L{layer} {name}"] = share * adapter.carried(layer)
     return parts | {"biases": bias}, credit
 
 

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from lensheads.cli import circuits, demo, export, knockout, patch, rank, scoring, trace, train
+from lensheads.cli import circuits, cite, demo, export, knockout, patch, rank, scoring, trace, train
 from lensheads.errors import LensheadsError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    cite.cite,
     scoring.score,
     scoring.sweep,
     circuits.ov,

@@ -29,6 +29,8 @@ def patch(
         int | None, Option(help="The first position to patch; -1 is the last.")
     ] = None,
     overwrite: c.Overwrite = False,
+    system: c.System = None,
+    chat_template: c.ChatTemplate = None,
     device: c.Device = None,
     dtype: c.Dtype = None,
     device_map: c.DeviceMap = None,
@@ -44,6 +46,7 @@ def patch(
         "baseline": [pair.baseline for pair in read],
         "against": [pair.against for pair in read] if read[0].against else None,
         "into": into if into == "logits" else c.listed(into, "--into", str),
+        "template": c.template_of(None, system, chat_template),
         "via": c.listed(via, "--via", str),
     }
     options |= {"site": site, "by_position": by_position, "scope": scope, "start": start}
@@ -53,7 +56,7 @@ def patch(
         patched = lh.patch(loaded, prompts, targets, out=out, overwrite=overwrite, **options)
         direct = None
         if site == "output" and not (by_position or into or scope or start):
-            same = {name: options[name] for name in ("baseline", "against")}
+            same = {name: options[name] for name in ("baseline", "against", "template")}
             direct = lh.attribute(loaded, prompts, targets, **same)
         with held.adding() as draft:
             patching_page(patched, direct).save(draft / _PAGE)

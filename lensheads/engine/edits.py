@@ -77,10 +77,11 @@ class Edit:
 
     def check(self, adapter: ModelAdapter) -> None:
         """Refuse an edit that this model has no place for, or would ignore."""
-        if self.site in HEAD_SITES:
-            as_heads(self.where, (adapter.n_layers, heads_at(adapter, self.site)), adapter.layers)
         for layer in self.by_layer:
             check_count("A layer", layer, 0, adapter.n_layers - (self.site != "residual"))
+        for head in self.where if self.site in HEAD_SITES else ():
+            shape = adapter.n_layers, heads_at(adapter, self.site, head.layer)
+            as_heads(head, shape, adapter.layers)
         require_editable(adapter, self.site)
 
     def _tensor(self, name: str, value: Any) -> Tensor:

@@ -19,9 +19,7 @@ class Job:
 def plan(adapter: ModelAdapter, jobs: Sequence[Job]) -> list[list[int]]:
     """Batches of indices into `jobs`."""
     budget = Budget.of(adapter)
-    # Padding would run through a recurrent state, and a user's hooks expect one row.
-    alone = adapter.hybrid or adapter.hooked or adapter.rope_switch is not None
-    short = [i for i, job in enumerate(jobs) if job.start <= budget.short and not alone]
+    short = [i for i, job in enumerate(jobs) if job.start <= budget.short and adapter.pads]
     batches: list[list[int]] = []
     longest = held = 0
     for i in sorted(short, key=lambda i: (jobs[i].start, jobs[i].length)):

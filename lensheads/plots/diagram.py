@@ -69,7 +69,7 @@ def diagram(*steps: Any, k: Count = 6, title: str | None = None) -> go.Figure:
     figure.update_yaxes(title="layer", range=[-0.8, height + 1.5], **names)
     title = title or f"Who feeds whom in {results[0].model}, for {results[0].target}"
     legend = {"orientation": "h", "yref": "container", "y": 0.01, "yanchor": "bottom", "x": 0}
-    return finish(figure, title, 800, int(220 + 30 * height), legend=legend, margin_b=70)
+    return finish(figure, title, 800, int(200 + 27 * height), legend=legend, margin_b=70)
 
 
 def _step(result: Any, k: int) -> _Step:
@@ -100,16 +100,21 @@ def _places(steps: list[_Step]) -> tuple[dict[Node, Point], dict[int, float]]:
     for layer in sorted({layer for layer, _ in x}):
         rows = Counter[float]()
         for node in (node for node in x if node[0] == layer):
-            y[node] = bottom + rows[x[node]]
+            y[node] = bottom + 1.2 * rows[x[node]]
             rows[x[node]] += 1
         if (layer, "logits") not in x:
-            ticks[layer] = bottom + (max(rows.values()) - 1) / 2
-        bottom += max(rows.values()) + 0.4
+            ticks[layer] = bottom + 0.6 * (max(rows.values()) - 1)
+        bottom += 1.2 * max(rows.values()) + 0.3
     return {node: (x[node], y[node]) for node in x}, ticks
 
 
 def _draw(
-    figure: go.Figure, step: _Step, meet: Point, places: dict[Node, Point], strongest: float, sent: Counter[Any]
+    figure: go.Figure,
+    step: _Step,
+    meet: Point,
+    places: dict[Node, Point],
+    strongest: float,
+    sent: Counter[Any],
 ) -> None:
     """An arrow leaves its sender level, where its value stands. `sent` counts those so far."""
     quiet = {"showlegend": False, "hoverinfo": "skip"}
@@ -117,11 +122,15 @@ def _draw(
         line = {"color": GREY, "width": 1}
         figure.add_scatter(x=[meet[0], x], y=[meet[1], y], mode="lines", line=line, **quiet)
     for node, value in step.senders.items():
-        (x, y), colour, width = places[node], BLUE if value > 0 else RED, 1 + 5 * abs(value) / strongest
+        (x, y), colour, width = (
+            places[node],
+            BLUE if value > 0 else RED,
+            1 + 5 * abs(value) / strongest,
+        )
         side = 1 if meet[0] > x else -1
         y, bend = y - 0.55 * sent[node, side], x + side * min(0.4, 0.8 * abs(meet[0] - x))
         sent[node, side] += 1
-        tip = {"symbol": "arrow", "angleref": "previous", "size": [0, 0, 9 + width], "standoff": 5}
+        tip = {"symbol": "arrow", "angleref": "previous", "size": [0, 0, 9 + width]}
         line = {"color": colour, "width": width, "dash": "solid" if step.direct else "dot"}
         figure.add_scatter(x=[x, bend, meet[0]], y=[y, y, meet[1]], line=line, marker=tip, **quiet)
         words = {"text": f"{value:+.2f}", "font": {"size": 11, "color": colour}, "bgcolor": "white"}

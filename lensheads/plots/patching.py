@@ -1,6 +1,5 @@
 """Figures of patching. A fall in the metric is blue: that part helps the target."""
 
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -73,10 +72,12 @@ def direct_and_total(direct: np.ndarray, total: np.ndarray, metric: str, title: 
     )
     figure = go.Figure([equal.update(name="equal: later layers do not respond"), points])
     largest = np.argsort(-np.nan_to_num(np.hypot(x, y)))[:9]
-    for index, side in zip(sorted(largest, key=lambda i: y[i]), cycle((34, -34))):
-        figure.add_annotation(
-            x=x[index], y=y[index], text=names[index], ax=side, ay=-8, arrowwidth=0.7, font_size=11
-        )
+    across, up, height = np.ptp(x[np.isfinite(x)]), np.ptp(y[np.isfinite(y)]), np.inf
+    for index in sorted(largest, key=lambda i: -y[i]):
+        height = min(y[index] + 0.03 * up, height - 0.045 * up)  # so that no two names collide
+        at = {"ax": x[index] + 0.13 * across, "ay": height, "axref": "x", "ayref": "y"}
+        look = {"arrowwidth": 0.7, "font_size": 11, "bgcolor": "white"}
+        figure.add_annotation(x=x[index], y=y[index], text=names[index], **at, **look)
     figure.update_xaxes(title="direct effect, by attribution (logits)", zeroline=True)
     figure.update_yaxes(title=f"total effect, by patching ({metric})", zeroline=True)
     legend = {"orientation": "h", "yref": "container", "y": 0.01, "yanchor": "bottom", "x": 0}

@@ -1,5 +1,6 @@
 """What all figures share: one look, one diverging scale, and labels that stay text."""
 
+import re
 from collections.abc import Sequence
 from html import escape
 from textwrap import wrap
@@ -28,6 +29,7 @@ def token_label(token: str) -> str:
 
 
 def title_lines(title: str, width: int) -> list[str]:
+    title = re.sub(r"(?<!\S)' ", "'\u00a0", title)  # a quoted token keeps its leading space
     return wrap(title, width // 9, break_on_hyphens=False)
 
 

@@ -113,12 +113,18 @@ class _Run:
 
     def replay(self, cache: Any) -> None:
         self.recorder.replay(cache)
-        embedded = self.adapter.cached(cache, "hook_embed")
-        if embedded is not None:  # by direction, since some families scale their embeddings
-            expected = self.adapter.model.W_E[self.prompt.ids].detach().float()
-            alike = torch.cosine_similarity(embedded[0, : len(expected)].float(), expected, dim=-1)
-            if (alike[expected.any(dim=-1)] < 0.99).any():
-                raise LensheadsError("This cache was made from other tokens than the prompt's.")
+        if not self._made_from_prompt(cache):
+            raise LensheadsError("This cache was made from other tokens than the prompt's.")
+
+    def _made_from_prompt(self, cache: Any) -> bool:
+        adapter, ids = self.adapter, self.prompt.ids
+        if adapter.is_bridge and (given := adapter.cached(cache, "embed.hook_in")) is not None:
+            return bool(given[0, : len(ids)].tolist() == ids)
+        if (embedded := adapter.cached(cache, "hook_embed")) is None:
+            return True
+        expected = adapter.model.W_E[ids].detach().float().to(embedded.device)
+        alike = torch.cosine_similarity(embedded[0, : len(ids)].float(), expected, dim=-1)
+        return bool((alike[expected.any(dim=-1)] > 0.99).all())  # some families scale embeddings
 
     def _read(self, seen: LayerAttention) -> None:
         batch, _, queries, sources = seen.pattern.shape

@@ -89,7 +89,9 @@ def measure(
         assert null
         seen, prompt = detail.pop(row) | {"null": null.detail(null_view, row)}, prompts[row]
         ordered = {name: seen[name].flatten(0, 1) for name in VIEWS if name in seen}
-        tokens, rest = prompt.source.pieces()[: prompt.start], pieces(prompt.ids[prompt.start :])
+        written, start = prompt.source.pieces(), prompt.start
+        generated = prompt.ids != prompt.source.ids
+        tokens, rest = written[:start], pieces(prompt.ids[start:]) if generated else written[start:]
         traces[row] = Trace(heads, tokens, ordered, prompt.context[0], prompt.fact, rest=rest)
     return Measured(terms, fact_terms, grades, traces)
 
