@@ -62,17 +62,22 @@ def one_item(model, length):
     return item
 
 
-def without_onednn(route):
-    """The same route on PyTorch's stock matrix kernels."""
+def stock_kernels():
+    """From here on lensheads uses the same linear kernels as the code that it is compared with."""
+    torch.backends.mkldnn.enabled = False
 
-    def stock():
-        torch.backends.mkldnn.enabled = False
+
+def with_onednn(route):
+    """The same route as it runs by default: with oneDNN wherever that is the faster."""
+
+    def default():
+        before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, True
         try:
             route()
         finally:
-            torch.backends.mkldnn.enabled = True
+            torch.backends.mkldnn.enabled = before
 
-    return stock
+    return default
 
 
 def table(title, times, yardstick, each=1):

@@ -3,10 +3,11 @@
 import sys
 
 import torch
-from common import SMALL, one_item, plain, seconds, table
+from common import SMALL, one_item, plain, seconds, stock_kernels, table
 
 import lensheads as lh
 
+stock_kernels()
 name = sys.argv[1] if len(sys.argv) > 1 else SMALL
 model, stock = lh.load(name, device="cpu"), plain(name)
 item = one_item(model, 2048)
@@ -20,7 +21,13 @@ found = {}
 
 def ours():
     curves = lh.knockout(
-        model, item, {"locos": heads}, ks=range(30), controls=False, progress=False
+        model,
+        item,
+        {"locos": heads},
+        ks=range(30),
+        calibration=item,
+        controls=False,
+        progress=False,
     )
     found["ours"] = torch.tensor(curves.logprob["locos"])
 

@@ -10,8 +10,9 @@ from common import (
     one_item,
     plain,
     seconds,
+    stock_kernels,
     table,
-    without_onednn,
+    with_onednn,
 )
 
 import lensheads as lh
@@ -32,6 +33,7 @@ def run_with_cache():
     )
 
 
+stock_kernels()
 name = sys.argv[1] if len(sys.argv) > 1 else SMALL
 model = lh.load(name, device="cpu")
 score(one_item(model, 200))()
@@ -42,7 +44,7 @@ tokens = lh.Prompt.build(model, item).tokens
 routes = {
     "bare pass": lambda: bare_pass(stock, tokens),
     "four detectors": score(item),
-    "four detectors, stock kernels": without_onednn(score(item)),
+    "four detectors, default kernels": with_onednn(score(item)),
     "four detectors and effect": score(item, detectors=FIVE),
 }
 times = seconds(routes) | seconds({"run_with_cache, patterns and values": run_with_cache}, 1)
@@ -57,6 +59,6 @@ batch = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
 routes = {
     "bare batch": lambda: bare_pass(stock, batch),
     "four detectors": score(short),
-    "four detectors, stock kernels": without_onednn(score(short)),
+    "four detectors, default kernels": with_onednn(score(short)),
 }
 table(f"32 items of up to {batch.shape[1]} tokens", seconds(routes), "bare batch")
