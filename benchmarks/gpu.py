@@ -8,8 +8,6 @@ from common import bare_pass, one_item, seconds, table
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import lensheads as lh
-from lensheads.models.fused import fused_copy_of
-from lensheads.models.pretrained import wrap
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from families import byte_tokenizer
@@ -21,9 +19,8 @@ config = LlamaConfig(
     max_position_embeddings=131072,
 )
 with torch.device("cuda"):
-    model = wrap(
-        "8B", AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16), byte_tokenizer()
-    )
+    plain = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+model = lh.load(plain, tokenizer=byte_tokenizer())
 print(torch.cuda.get_device_name())
 
 
@@ -44,7 +41,7 @@ for length in (2048, 8192, 32768):
     score(item)()
     extra = (torch.cuda.max_memory_allocated() - resting) / 1e9
     routes = {
-        "bare pass": lambda tokens=tokens: bare_pass(fused_copy_of(model), tokens),
+        "bare pass": lambda tokens=tokens: bare_pass(plain, tokens),
         "four detectors": score(item),
         "effect": score(item, detectors="effect"),
     }

@@ -79,7 +79,7 @@ def ablated(model, **options):
     return [lh.ablate(model, items(2), HEADS, **options).logprobs]
 
 
-# The first word of a name is the function's.
+# The first word of a name is the function's. More words mark a variant.
 CALLS = {
     "score": lambda m: scores(lh.score(m, items(3))),
     "score as the authors do": lambda m: scores(lh.score(m, ITEM, protocol="authors"))[-1:],
@@ -128,3 +128,5 @@ BACKWARD = {
     "score by effect": lambda m: scores(lh.score(m, items(2), detectors="effect")),
     "trace with effect": lambda m: [lh.trace(m, ITEM, HEADS, effect=True)["effect"]],
 }
+ONE_OF_EACH = {name: call for name, call in (CALLS | BACKWARD).items() if " " not in name}
+ONE_OF_EACH["score"] = BACKWARD["score by effect"]

@@ -132,9 +132,14 @@ _LOOKALIKES = {
     "gpt_bigcode": GPT,
     "gpt_neo": PLAIN
     | dict(attention_types=[[["local", "global", "local"], 1]], window_size=WINDOW),
-    "granitemoe": LLAMA | dict(num_local_experts=4, residual_multiplier=0.4, logits_scaling=2.0),
+    "granitemoe": LLAMA | dict(num_local_experts=2, residual_multiplier=0.4, logits_scaling=2.0),
+    "granitemoehybrid": HYBRID
+    | MAMBA2
+    | dict(layer_types=["mamba", "attention"] * 2, position_embedding_type="nope")
+    | dict(num_local_experts=0, shared_intermediate_size=16, residual_multiplier=0.4),
     "hunyuan_v1_dense": SIZED,
     "lfm2": HYBRID | dict(full_attn_idxs=[1, 3]),
+    "minicpm3": LATENT,
     "minimax_m2": SIZED | dict(num_local_experts=4, num_experts_per_tok=2),
     "ministral3": SIZED
     | dict(
@@ -153,6 +158,7 @@ _LOOKALIKES = {
     "olmo_hybrid": DELTA_NET,
     "olmoe": LLAMA | dict(num_experts=4, num_experts_per_tok=2),
     "phi": LLAMA,
+    "phimoe": LLAMA | dict(num_local_experts=4),
     "qwen2_moe": LLAMA | QWEN_EXPERTS,
     "qwen3_5_moe_text": DELTA_NET | QWEN_EXPERTS | dict(head_dim=16),
     "qwen3_moe": LLAMA | QWEN_EXPERTS,
@@ -161,6 +167,7 @@ _LOOKALIKES = {
     "smollm3": LLAMA | dict(no_rope_layers=[1, 0, 1]),
     "stablelm": LLAMA | dict(hidden_size=64),
     "starcoder2": LLAMA,
+    "youtu": LATENT,
     "xglm": PLAIN | dict(ffn_dim=64),
 }
 LOOKALIKES = {kind: (kind, settings) for kind, settings in _LOOKALIKES.items()}
@@ -186,6 +193,7 @@ MULTIMODAL = {
     ),
     "llava": (LLAMA, VISION | dict(image_size=32)),
     "mistral3": (SIZED, VISION | dict(head_dim=8)),
+    "qwen2_vl": (LLAMA | MROPE, dict(embed_dim=16, hidden_size=48, depth=1, num_heads=2)),
     "qwen2_5_vl": (LLAMA | MROPE, QWEN_VISION),
     "qwen3_5": (FAMILIES["qwen3.5"][1], QWEN_VISION),
     "qwen3_vl": (LLAMA | MROPE, QWEN_VISION | dict(deepstack_visual_indexes=[0])),

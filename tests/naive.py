@@ -134,6 +134,8 @@ def run(model, ids):
             x = x * after[0, query] / before[0, query]
         for later in (block for index, block in blocks.items() if index >= layer):
             x = x * getattr(model.get_submodule(later), "layer_scalar", 1)  # Gemma 4's
+        if config.model_type == "minicpm3":
+            x = x * config.scale_depth / config.num_hidden_layers**0.5
         return x * getattr(config, "residual_multiplier", 1)
 
     return Run(out.logits[0], attention, read, write, seen[final_norm(model)][0][0][0])

@@ -1,14 +1,18 @@
-"""Every function gives the CPU's numbers on one pretend device, and on two."""
+"""Every function gives the CPU's numbers on one pretend device, on two, and in half precision."""
 
+import inspect
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from calls import BACKWARD, CALLS, ONE_OF_EACH, assert_near
 from samples import assert_close
 
-LAYOUTS = ["llama one", "gpt2 one", "qwen3.5 one", "llama two untied", "llama two tied"]
+import lensheads as lh
+
+LAYOUTS = ["gpt2 one", "qwen3.5 one", "llama two tied", "gemma4 two untied"]
 
 
 def test_pretend_devices_give_the_numbers_of_the_cpu(tmp_path):
@@ -30,3 +34,21 @@ def test_pretend_devices_give_the_numbers_of_the_cpu(tmp_path):
             except AssertionError as error:
                 failures.append(f"{name}, on {layout}: {error}")
     assert not failures, "\n\n".join(failures)
+
+
+def test_every_public_function_that_takes_a_model_is_called():
+    public = {name: getattr(lh, name) for name in lh.__all__}
+    takers = {n for n, f in public.items() if callable(f) and _first_parameter(f) == "model"}
+    assert takers - set(ONE_OF_EACH) == {"needle_grid"}  # which only reads the tokenizer
+
+
+def _first_parameter(function):
+    has_none = isinstance(function, type) and issubclass(function, Exception)
+    return None if has_none else next(iter(inspect.signature(function).parameters), None)
+
+
+def test_bfloat16_stays_near_float32_in_every_call(folder_of, llama):
+    half = lh.load(folder_of("llama"), device="cpu", dtype="bfloat16")
+    for name, call in (CALLS | BACKWARD).items():
+        for ours, theirs in zip(call(half), call(llama), strict=True):
+            assert_near(ours, theirs, name)

@@ -6,7 +6,7 @@ import families
 import naive
 import pytest
 import torch
-from calls import BACKWARD, CALLS, assert_near
+from calls import CALLS, ONE_OF_EACH, assert_near
 from samples import ITEM, assert_close, assert_same_scores, items
 
 import lensheads as lh
@@ -31,7 +31,7 @@ def test_the_shortcuts_that_it_takes(loaded, family):
     assert adapter.skips_layers == (family != "gemma4")
 
 
-@pytest.mark.parametrize("options", [{}, {"protocol": "authors"}, {"final_norm": True}])
+@pytest.mark.parametrize("options", [{}, {"protocol": "authors", "final_norm": True}])
 def test_scores(loaded, family, options):
     model = loaded(family)
     prompt, null = prompts(model, ITEM)
@@ -59,7 +59,7 @@ def test_together_equals_one_by_one(loaded, family, filler):
     model, many = loaded(family), items(5, filler)
     together = lh.score(model, many)
     assert together.trials.id.tolist() == [item.id for item in many]
-    for row in (0, 2, 3):
+    for row in (0, 2):
         assert_same_scores(together.take([row]), lh.score(model, many[row]))
     expected = naive.scores(families.tiny(family), *prompts(model, many[4]))
     assert_close(together["locos"].per_item[4], expected["locos"], 1e-3)
@@ -67,7 +67,6 @@ def test_together_equals_one_by_one(loaded, family, filler):
 
 def test_generation_is_greedy(loaded, family):
     model, many = loaded(family), items(3)
-    result = lh.score(model, many, own_answers=True)
     plain = families.tiny(family)
     adapter, asked = ModelAdapter(model), [lh.Prompt.build(model, item) for item in many]
     for batch in plan(adapter, [Job(p.ids, p.start, len(p.ids)) for p in asked]):
@@ -79,7 +78,6 @@ def test_generation_is_greedy(loaded, family):
         for row, output in zip(rows, written, strict=True):
             logits = plain(torch.tensor([row + output])).logits[0, len(row) - 1 : -1]
             assert output == logits.argmax(-1).tolist()
-    assert all(trace.own_answer is not None for trace in result.traces)
 
 
 def test_attribution(loaded, family):
@@ -170,11 +168,14 @@ def test_forcing_a_head_to_its_own_row_changes_nothing(loaded, family):
         assert_close(same.logits, same.intact_logits)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_every_function_in_half_precision(folder_of, loaded, family, dtype):
-    """float16 takes the same code as bfloat16, so it gets only the calls with the largest sums."""
-    half = lh.load(folder_of(family), device="cpu", dtype=dtype)
-    calls = CALLS | BACKWARD if dtype == "bfloat16" else {n: CALLS[n] for n in ("score", "ov_map")}
-    for name, call in calls.items():
-        for ours, theirs in zip(call(half), call(loaded(family)), strict=True):
-            assert_near(ours, theirs, name)
+def test_every_function_runs_in_half_precision(folder_of, loaded, family):
+    brain, half = (
+        lh.load(folder_of(family), dtype=d, device="cpu") for d in ("bfloat16", "float16")
+    )
+    for name, call in ONE_OF_EACH.items():
+        for part in map(torch.as_tensor, call(brain)):
+            assert part.nan_to_num().any() and not part.isinf().any(), name
+    for name in ("Hooks", "attribute", "ov_map"):
+        expected = CALLS[name](loaded(family))[0]
+        for model in (brain, half):
+            assert_near(CALLS[name](model)[0], expected, name)

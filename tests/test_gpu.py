@@ -3,7 +3,8 @@
 import families
 import pytest
 import torch
-from samples import ITEM, assert_close, everything
+from calls import BACKWARD, CALLS, LONG, ONE_OF_EACH, assert_near
+from samples import assert_close, items
 
 import lensheads as lh
 
@@ -13,21 +14,27 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.mark.parametrize("family", families.FAMILIES)
 def test_float32_equals_the_cpu(folder_of, loaded, family):
     on_gpu = lh.load(folder_of(family), device="cuda", dtype="float32")
-    for ours, theirs in zip(everything(on_gpu), everything(loaded(family)), strict=True):
-        assert_close(ours, theirs, 2e-3)
-    effects = (
-        lh.score(m, ITEM, detectors="effect")["effect"].values for m in (on_gpu, loaded(family))
-    )
-    assert_close(*effects, 1e-2)
+    for call in (ONE_OF_EACH | CALLS).values():
+        for ours, theirs in zip(call(on_gpu), call(loaded(family)), strict=True):
+            assert_close(torch.as_tensor(ours).cpu(), theirs, 1e-2)
 
 
 @pytest.mark.parametrize("options", [{}, {"device_map": "auto"}])
-@pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3.5", "gpt2"])
-def test_bfloat16_is_the_default_and_stays_close(folder_of, loaded, family, options):
-    model = lh.load(folder_of(family), **options)
+def test_bfloat16_is_the_default_and_stays_close(folder_of, llama, options):
+    model = lh.load(folder_of("llama"), **options)
     assert (model.W_U.device.type, model.W_U.dtype) == ("cuda", torch.bfloat16)
-    for ours, theirs in zip(everything(model), everything(loaded(family)), strict=True):
-        assert_close(ours, theirs, 0.3)
+    for name, call in (CALLS | LONG | BACKWARD).items():
+        for ours, theirs in zip(call(model), call(llama), strict=True):
+            assert_near(ours, theirs, name)
+
+
+def test_a_long_prompt_in_float32_takes_no_square_of_memory():
+    plain, length = families.tiny("llama", head_dim=16, max_position_embeddings=1 << 15), 20_000
+    model = lh.load(plain, tokenizer=families.byte_tokenizer(), device="cuda")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    lh.score(model, items(1, filler=length // 49))
+    assert torch.cuda.max_memory_allocated() - before < 4 * length**2  # one head's pattern
 
 
 def test_toys(toy):

@@ -73,6 +73,7 @@ def test_what_a_family_lacks_is_named(loaded):
         *REFUSED.items(),
         ("t5", "an encoder and a decoder"),
         ("vit", "not a causal language model"),
+        ("glm4v", "its text side"),
         ("dbrx", "TransformerLens has no hooks"),
     ],
 )
@@ -81,6 +82,18 @@ def test_an_unsupported_family_is_refused_from_its_config_alone(tmp_path, kind, 
     with pytest.raises(lh.LensheadsError) as refusal:
         lh.load(tmp_path)
     assert reason in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (dict(word_embed_proj_dim=24), "another width"),
+        (dict(do_layer_norm_before=False), "add its"),
+    ],
+)
+def test_the_two_ways_in_which_opt_350m_differs(change, reason):
+    with pytest.raises(lh.LensheadsError, match=reason):
+        in_memory(families.tiny("opt", **change))
 
 
 def test_float64_is_refused_with_the_way_out():

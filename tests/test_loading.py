@@ -73,7 +73,7 @@ def test_mistakes_with_a_model_in_memory(llama):
         (lambda: in_memory(torch.nn.Linear(2, 2)), "A Linear is not"),
         (lambda: in_memory(llama), "already"),
         (lambda: in_memory(llama.original_model), "rebuilt"),
-        (lambda: in_memory(hooked), "hook on model.norm"),
+        (lambda: in_memory(hooked), "hook .model.norm"),
     ]:
         with pytest.raises(lh.LensheadsError, match=message):
             call()

@@ -41,6 +41,11 @@ def open_model(model: Any, *, analysis: bool = True) -> ModelAdapter:
 
 def _check(adapter: ModelAdapter) -> None:
     handle = adapter.handle
+    if len(adapter.W_U) != adapter.model.cfg.d_model:
+        raise ModelError(
+            f"{adapter.name} projects the residual stream to another width before its "
+            "unembedding, so a head's write cannot be read as logits."
+        )
     if adapter.is_hugging_face:
         _require_readable_weights(adapter)
     try:

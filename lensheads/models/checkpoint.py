@@ -62,14 +62,27 @@ def read_tokenizer(checkpoint: Checkpoint) -> Any:
         return AutoTokenizer.from_pretrained(checkpoint.name, **checkpoint.options)
 
 
-def read_model(checkpoint: Checkpoint, *, device: Any, dtype: Any, device_map: Any) -> Any:
+def read_config(checkpoint: Checkpoint) -> Any:
     """What the config alone shows to be unsupported is refused before any weight is fetched."""
+    from transformers import AutoConfig
+
+    with explained(checkpoint.name):
+        config = AutoConfig.from_pretrained(checkpoint.name, **checkpoint.options)
+    require_supported(checkpoint.name, config)
+    if (method := quantisation(config)) and method not in _EXPANDED:
+        raise unreadable(checkpoint.name, method)
+    return config
+
+
+def read_model(
+    checkpoint: Checkpoint, config: Any, *, device: Any, dtype: Any, device_map: Any
+) -> Any:
     import transformers as hf
 
-    name = checkpoint.name
+    name, options = checkpoint.name, checkpoint.options
+    if method := quantisation(config):
+        options["quantization_config"] = getattr(hf, _EXPANDED[method])(dequantize=True)
     with explained(name), _quiet():
-        config = hf.AutoConfig.from_pretrained(name, **checkpoint.options)
-        require_supported(name, config)
         has_text_class = type(config) in hf.MODEL_FOR_CAUSAL_LM_MAPPING
         whole = is_multimodal(config) and not has_text_class
         device = device or default_device()
@@ -80,23 +93,11 @@ def read_model(checkpoint: Checkpoint, *, device: Any, dtype: Any, device_map: A
             device_map=device_map or device,
             use_safetensors=True,
             output_loading_info=True,
-            **checkpoint.options,
-            **_expansion(name, config),
+            **options,
         )
     if missing := sorted(report["missing_keys"]):
         raise ModelError(f"The checkpoint of {name} lacks weights, such as {missing[0]}.")
     return model
-
-
-def _expansion(name: str, config: Any) -> dict[str, Any]:
-    """The option that turns a quantised checkpoint into ordinary weights."""
-    import transformers as hf
-
-    if (method := quantisation(config)) is None:
-        return {}
-    if method not in _EXPANDED:
-        raise unreadable(name, method)
-    return {"quantization_config": getattr(hf, _EXPANDED[method])(dequantize=True)}
 
 
 @contextmanager

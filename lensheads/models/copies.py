@@ -13,19 +13,18 @@ from torch import nn
 
 from lensheads.errors import ModelError
 from lensheads.models.families import family_of
+from lensheads.models.handle import Handle
+from lensheads.models.hooks import user_hooks
 from lensheads.models.support import is_multimodal
-
-_LIBRARIES = ("transformers.", "peft.", "accelerate.")  # whose own hooks a model may carry
 
 
 def require_no_hooks(model: nn.Module) -> None:
-    for name, module in model.named_modules():
-        for hook in chain(module._forward_hooks.values(), module._forward_pre_hooks.values()):
-            if not (getattr(hook, "__module__", None) or "").startswith(_LIBRARIES):
-                raise ModelError(
-                    f"The model has a hook on {name or 'itself'}, and a copy would keep it for "
-                    "good. Remove it, and attach it to the model that lh.load returns."
-                )
+    for place, *_ in user_hooks(Handle(), model.named_modules()):
+        if not place.startswith("every module"):
+            raise ModelError(
+                f"The model has a hook ({place}), and a copy would keep it for good. "
+                "Remove it, and attach it to the model that lh.load returns."
+            )
 
 
 def shared_copy(model: nn.Module) -> Any:

@@ -72,6 +72,7 @@ FAMILIES = {
     "deepseek_v2": _LATENT,
     "deepseek_v3": _LATENT,
     "glm4_moe_lite": _LATENT,
+    "minicpm3": _LATENT,
     "youtu": _LATENT,
     "gemma4_text": _GEMMA4,
     "gemma4_unified_text": replace(_GEMMA4, runs_as="gemma4_text"),
@@ -81,6 +82,7 @@ FAMILIES = {
     "jamba": Family(continues_cache=False),
     "bamba": Family(continues_cache=False),
     # With text alone, their three rotary axes are one.
+    "qwen2_vl_text": Family(runs_as="qwen2"),
     "qwen2_5_vl_text": Family(runs_as="qwen2"),
     "qwen3_vl_text": Family(runs_as="qwen3"),
     "qwen3_vl_moe_text": Family(runs_as="qwen3_moe"),

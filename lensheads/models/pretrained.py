@@ -11,11 +11,12 @@ from lensheads.errors import LensheadsError, ModelError
 from lensheads.models import copies, lora
 from lensheads.models.agreement import Routes, distance, sample_tokens, tolerance
 from lensheads.models.check import open_model
-from lensheads.models.checkpoint import Checkpoint, read_model, read_tokenizer
+from lensheads.models.checkpoint import Checkpoint, read_config, read_model, read_tokenizer
 from lensheads.models.families import family_of
 from lensheads.models.fused import adopt, make_fused_copy
 from lensheads.models.handle import handle_of
 from lensheads.models.placement import first_line
+from lensheads.models.recorder import not_finite
 from lensheads.models.support import architecture, quantisation, require_supported, unreadable
 
 
@@ -28,8 +29,9 @@ def official_name(name: str) -> str:
 
 def load_pretrained(checkpoint: Checkpoint, tokenizer: Any, **placement: Any) -> Any:
     checkpoint = checkpoint.pinned()
-    model = read_model(checkpoint, **placement)
-    bridge = wrap(checkpoint.name, model, tokenizer or read_tokenizer(checkpoint))
+    config = read_config(checkpoint)
+    tokenizer = tokenizer or read_tokenizer(checkpoint)
+    bridge = wrap(checkpoint.name, read_model(checkpoint, config, **placement), tokenizer)
     bridge.cfg.revision = checkpoint.revision
     return bridge
 
@@ -50,10 +52,10 @@ def load_adapter(adapter: Checkpoint, tokenizer: Any, **placement: Any) -> Any:
             "include it. Keep the two in separate folders."
         )
     base = Checkpoint(settings["base_model_name_or_path"], settings.get("revision")).pinned()
-    tokenizer = tokenizer or read_tokenizer(
-        adapter if adapter.has("tokenizer_config.json") else base
-    )
-    model = lora.apply_adapter(adapter, read_model(base, **placement))
+    config = read_config(base)
+    has_own = adapter.has("tokenizer_config.json")
+    tokenizer = tokenizer or read_tokenizer(adapter if has_own else base)
+    model = lora.apply_adapter(adapter, read_model(base, config, **placement))
     bridge = wrap(adapter.name, model, tokenizer)
     bridge.cfg.revision = adapter.revision
     return bridge
@@ -96,6 +98,8 @@ def wrap(name: str, model: Any, tokenizer: Any, *, device: Any = None, dtype: An
     bridge = _build_bridge(name, plain, tokenizer)
     handle_of(bridge).copied = [(w, w._version) for w in copies.split_weights(bridge)]
     routes = Routes(open_model(bridge, analysis=False))
+    if not expected.isfinite().all():
+        raise not_finite(routes.adapter, "as logits")
     if not (gap := distance(routes.logits, expected)) <= tolerance(routes.adapter.dtype):
         raise ModelError(
             f"TransformerLens computes {name} differently from Hugging Face: the logits are off "

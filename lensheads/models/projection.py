@@ -31,7 +31,7 @@ class OutputProjection:
 
     @classmethod
     def of(cls, adapter: ModelAdapter, layer: int) -> "OutputProjection":
-        multiplier = float(getattr(adapter.model.cfg, "residual_multiplier", 1.0))
+        multiplier = getattr(adapter.model.blocks[layer], "residual_contribution_scale", 1.0)
         norm = adapter.norm(layer, adapter.norm_names(layer)[1])
         return cls(*adapter.output_weights(layer), norm, multiplier * adapter.carried(layer))
 

@@ -36,7 +36,7 @@ class ModelStructure:
         config: Any = getattr(model.original_model, "config", None) if self.is_bridge else None
         self.is_hugging_face = hasattr(config, "get_text_config")
         if self.is_hugging_face and not self.handle.checked:
-            require_supported(self.name, config)
+            require_supported(self.name, config, bridged=True)
         if not (hasattr(model, "blocks") and hasattr(model, "unembed")):
             raise ModelError(f"{self.name} is not a stack of blocks with an unembedding on top.")
         self.config = config.get_text_config() if self.is_hugging_face else config

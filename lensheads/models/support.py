@@ -10,35 +10,37 @@ def is_multimodal(config: Any) -> bool:
     return getattr(config, "text_config", None) is not None
 
 
-def text_type(config: Any) -> str:
-    """The `model_type` under which the model, or its text side, is run."""
-    return family_of(config).runs_as or config.get_text_config().model_type
-
-
 def architecture(config: Any) -> str | None:
-    """The name of the text-only class, by which TransformerLens knows the family."""
-    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-
-    return MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(text_type(config))
-
-
-def require_supported(name: str, config: Any) -> None:
-    if reason := _obstacle(config):
-        raise ModelError(f"{name} ({config.model_type}) is not supported: {reason}.")
-
-
-def _obstacle(config: Any) -> str | None:
+    """TransformerLens's name for the model, or for its text side as a model of its own."""
     from transformer_lens.factories.architecture_adapter_factory import SUPPORTED_ARCHITECTURES
 
+    known = {name.lower(): name for name in SUPPORTED_ARCHITECTURES}  # it spells Phi's "PhiMoE"
+    name = _causal_class(config) or ""
+    return name if name in SUPPORTED_ARCHITECTURES else known.get(name.lower())
+
+
+def _causal_class(config: Any) -> str | None:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    kind = family_of(config).runs_as or config.get_text_config().model_type
+    return MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind)
+
+
+def require_supported(name: str, config: Any, *, bridged: bool = False) -> None:
+    """`bridged`: the user has a bridge around it already, so TransformerLens knows it."""
     if config.is_encoder_decoder:
-        return "it has an encoder and a decoder, and lensheads reads decoder-only models"
-    if reason := family_of(config).unsupported:
-        return reason
-    if architecture(config) is None:
-        return "it is not a causal language model"
-    if architecture(config) not in SUPPORTED_ARCHITECTURES:
-        return "TransformerLens has no hooks for this family"
-    return None
+        reason = "it has an encoder and a decoder, and lensheads reads decoder-only models"
+    elif known := family_of(config).unsupported:
+        reason = known
+    elif bridged or architecture(config):
+        return
+    elif _causal_class(config):
+        reason = "TransformerLens has no hooks for this family"
+    elif is_multimodal(config):
+        reason = "lensheads knows no text-only model with the layers of its text side"
+    else:
+        reason = "it is not a causal language model"
+    raise ModelError(f"{name} ({config.model_type}) is not supported: {reason}.")
 
 
 def quantisation(config: Any) -> str | None:
