@@ -68,7 +68,7 @@ def test_the_command_swaps_its_own_files_only(ov, tmp_path, folder_of, toy):
     assert len(pd.read_csv(tmp_path / "ov" / "heads.csv")) == 12
     assert pd.read_csv(tmp_path / "ov" / "L2H3" / "diagonal_summary.csv").partner[1] == "c"
     (tmp_path / "ov" / "L2H3" / "mine.txt").write_text("notes")
-    assert "left as it is" in ov("max-digit", "--head", 3)
+    assert "maps of llama, and is left as it is" in ov("max-digit", "--head", 3)
     assert lh.ov_map(toy, 0, 3).verdict in ov("max-digit", "--head", 3, "--overwrite")
     left = [path.name for path in (tmp_path / "ov").glob("L*/*")]
     assert left == ["mine.txt"]
@@ -148,7 +148,7 @@ def test_heads_are_coloured_and_named_by_type(visit, llama, atlas, monkeypatch):
 
 
 def test_a_large_page_says_which_maps_it_leaves_out(visit, built, monkeypatch):
-    monkeypatch.setattr(report, "_CELLS", 0)
+    monkeypatch.setattr(report, "_ALL_CELLS", 0)
     monkeypatch.setattr(report, "_FEWEST", 1)
     tab = visit(lh.atlas(built).explore("L0H0", colour="successor"))
     assert 'lh.ov_map(model, "L0H0", pairs="successor")' in tab.inner_text("#left-out")

@@ -28,7 +28,7 @@ COUNTING = {  # each prompt, with its last number's successor and that number it
 
 @torch.no_grad()
 def direct_changes(model, heads, text):
-    """[head, name]: what a head adds to a name's centred logit, if it attends to that name alone."""
+    """[head, name]: what a head adds to a name's centred logit, if it attends only to it."""
     tokenizer = model.tokenizer
     encode = lambda text: tokenizer.encode(text, add_special_tokens=False)  # noqa: E731
     ids = [token for name in NAMES for token in encode(name)]

@@ -152,7 +152,7 @@ def test_heads_built_to_copy_shift_and_suppress(built):
     assert shifter.token_only.row_argmax.tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 0]
     assert shifter.verdict.startswith("Not a copy circuit: 0 of 10")
     assert suppressor.verdict.startswith("A suppressor")
-    assert "own token -2 logits and margin 2" in suppressor.verdict
+    assert "own token -2 logits and negated margin 2" in suppressor.verdict
     assert "writes nothing" in silent.verdict
     scores = lh.copy_scores(built, k=1)
     assert (scores.values.tolist(), scores.negative.tolist()) == ([[1, 0, 0, 0]], [[0, 0, 1, 0]])
@@ -225,6 +225,8 @@ def test_the_promised_number_of_sources():
     found = lh.ov_map(model, 0, 0, sources=range(5000))
     assert found.token_only.values.shape == (5000, 5000)
     assert found.position_only.values.shape == (5, 5000)
+    page = lh.atlas(model, sources=range(5000)).explore()  # what the command builds
+    assert len(page.html) < 1_000_000
     with pytest.raises(lh.LensheadsError, match="limit is 5,000"):
         lh.ov_map(model, 0, 0, sources=range(5001))
 
@@ -269,6 +271,9 @@ def test_figures_fit_a_notebook_and_labels_have_room(toy, llama):
     layout = many.layout
     across = layout.width - layout.margin.l - layout.margin.r
     assert across / len(layout.xaxis.ticktext) >= 11 == layout.xaxis.tickfont.size
+    wide = LogitMap("token-only", torch.ones(1, 1001), ["a"], ["b"] * 1001, []).plot()
+    assert wide.data[0].z.shape == (1, 1000)
+    assert "first 1,000" in wide.layout.annotations[-1].text
     ov = lh.ov_map(toy, 0, 3)
     others = ov.token_position.plot(), ov.token_only.plot_margins(), lh.qk_map(toy, 0, 3).plot()
     assert max(figure.layout.width for figure in (many, ov.plot(), *others)) <= 800

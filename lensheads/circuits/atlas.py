@@ -8,7 +8,7 @@ import torch
 from lensheads.aliases import Heads, Model, Tokens
 from lensheads.circuits.answer_qk import answer_qk_maps
 from lensheads.circuits.head_types import head_types
-from lensheads.circuits.ov import MapAxes
+from lensheads.circuits.ov import MAX_CELLS, MapAxes
 from lensheads.circuits.pairs import Pairs, ready_relations
 from lensheads.circuits.writes import Writer
 from lensheads.errors import LensheadsError
@@ -16,12 +16,10 @@ from lensheads.inputs.digits import task_of
 from lensheads.models.adapter import ModelAdapter
 from lensheads.models.check import open_model
 from lensheads.progress import progress_bar
-from lensheads.results.atlas import COPYING, Atlas
+from lensheads.results.atlas import COPYING, OWN_PAIRS, Atlas
 from lensheads.results.head import Head, as_heads
 from lensheads.results.head_types import HeadTypes
 from lensheads.results.ov import OVMap
-
-MAX_CELLS = 20_000_000  # of the maps that the user chose, over all heads
 
 
 @torch.no_grad()
@@ -52,12 +50,12 @@ def atlas(
     )
     if pairs is not None:
         own = MapAxes.of(adapter, pairs=pairs, state=state)
-        focus = (own.relation and own.relation.name) or "your pairs"
+        focus = (own.relation and own.relation.name) or OWN_PAIRS
         axes[focus] = own
     if (cells := len(chosen) * sum(a.cells for a in axes.values())) > MAX_CELLS:
         raise LensheadsError(
-            f"These maps have {cells:,} cells, and one page holds {MAX_CELLS:,}. "
-            "Give fewer heads or fewer tokens, or use lh.ov_map for one head."
+            f"These maps have {cells:,} cells, and the limit is {MAX_CELLS:,}. "
+            "Give fewer heads or fewer tokens."
         )
     for name in ready_relations():
         try:

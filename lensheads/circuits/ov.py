@@ -114,8 +114,10 @@ class MapAxes:
             token_only = replace(blank, values=by_token[index], about=about)
             position_only = None
             if by_position is not None:
-                rows = {"rows": list(map(str, self.positions)), "values": by_position[index]}
-                position_only = replace(token_only, name="position-only", by="position", **rows)
+                rows, values = list(map(str, self.positions)), by_position[index]
+                position_only = replace(
+                    token_only, name="position-only", by="position", rows=rows, values=values
+                )
             maps.append(
                 OVMap(adapter.name, head, self.state, token_only, position_only, self.absent)
             )

@@ -98,8 +98,8 @@ class Writer:
             return literal_writes(self.adapter, layer, embeddings)
         typical = self._typical = self._typical or Typical.of(self.adapter)
         attention = self._attention(layer)
-        frozen = {"gate": typical.gates.get(layer), "scale": typical.scales.get(layer)}
-        projection = replace(attention.projection, **frozen)
+        gate, scale = typical.gates.get(layer), typical.scales.get(layer)
+        projection = replace(attention.projection, gate=gate, scale=scale)
         values = attention.values[:, :, 0].transpose(0, 1)
         return Writes(self.adapter, _for_each_head(self.adapter, values), projection, typical)
 

@@ -33,14 +33,18 @@ def ov(
     dtype: c.Dtype = None,
 ) -> None:
     """Draw an atlas of what every head writes, or one head's maps, and say what each does."""
-    from lensheads import folders
+    from lensheads import files, folders
+    from lensheads.models.adapter import ModelAdapter
     from lensheads.results.atlas import PAGE
     from lensheads.results.ov import FIGURES
 
     check_choice("kind of figure", figures, FIGURES)
     options = {"sources": _tokens(sources), "outputs": _tokens(outputs), "pairs": _pairs(pairs)}
-    with folders.output(out, "ov", overwrite=overwrite, writes=[PAGE]):
+    with folders.output(out, "ov", overwrite=overwrite, writes=[PAGE]) as held:
         loaded = c.load(model, device, dtype)
+        for name in () if overwrite else held.written & {"heads.json", "metadata.json"}:
+            if (earlier := files.read_json(held.path / name)["model"]) != ModelAdapter(loaded).name:
+                raise held.refusal(f"already holds the maps of {earlier}")
         draw_circuits(loaded, out, layer, head, figures, overwrite, state=state, **options)
 
 

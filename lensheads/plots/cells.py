@@ -24,7 +24,8 @@ else:  # as in aliases.py
 
 WIDTH = 780  # fits a notebook's cell
 _LETTER = 6.6  # pixels that a label's character takes
-_LINE = 13  # and that a label needs across
+_LINE = 13.0  # and that a label needs across
+_MOST = 1000  # rows and columns: more than a figure has pixels
 _BAR, _HEADING = 90, 26
 
 
@@ -39,6 +40,11 @@ class Panel:
     axes: tuple[str, str]  # what the rows and the columns are
     boxes: list[tuple[int, int]] = field(default_factory=list)
     dots: list[tuple[int, int]] = field(default_factory=list)
+
+    def cropped(self) -> "Panel":
+        values, rows, columns = self.values[:_MOST, :_MOST], self.rows[:_MOST], self.columns[:_MOST]
+        boxes, dots = ([c for c in cells if max(c) < _MOST] for cells in (self.boxes, self.dots))
+        return Panel(self.name, values, rows, columns, self.axes, boxes, dots)
 
 
 def cell_maps(
@@ -55,6 +61,9 @@ def cell_maps(
 
     Cells hold their numbers where those fit, with the decimals that show a gap of `finest`.
     """
+    if any(max(panel.values.shape) > _MOST for panel in panels):
+        panels = [panel.cropped() for panel in panels]
+        caption += f" Only the first {_MOST:,} rows and columns are drawn."
     reach = max(float(np.abs(panel.values).max()) for panel in panels) or 1.0
     scale = colour_scale(reach if colour_range is None else colour_range)
     across, n_rows = list(map(token_label, panels[0].columns)), max(len(p.rows) for p in panels)

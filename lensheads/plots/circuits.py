@@ -125,6 +125,8 @@ def head_maps(
 ) -> go.Figure:
     """Layer-by-head maps of HeadScores, with the heads in `boxed` outlined."""
     figure = heatmaps(panels, title)
+    if len(panels) > 2 and 10 < (heads := panels[0].shape[1]) <= 12:  # two digits would touch
+        figure.update_xaxes(tickvals=list(range(0, heads, 2)), ticktext=None)
     if colour_range is not None:
         scale = colour_scale(colour_range)
         ends = {"zmin": scale["cmin"], "zmax": scale["cmax"], "colorscale": scale["colorscale"]}

@@ -5,12 +5,14 @@ from typing import Any
 import torch
 
 from lensheads.report.page import Page, packed
-from lensheads.results.atlas import COPYING, SUPPRESSION, Atlas
+from lensheads.results.atlas import COPYING, OWN_PAIRS, SUPPRESSION, Atlas
 from lensheads.results.head import Head
 from lensheads.results.ov import OVMap
 from lensheads.results.qk import AnswerQKMap
 
-_CELLS = 750_000  # of all maps together, past which a ready relation keeps only its leaders' maps
+# Past these many cells, only the leaders keep their maps: those asked for, and the ready relations.
+_ASKED_CELLS, _ALL_CELLS = 4_000_000, 750_000
+_LARGEST = 100_000  # cells in one map, past which a browser is too slow to draw it
 _FEWEST = 10  # leaders whose maps are kept in any case
 _SINGULAR = 6
 
@@ -23,7 +25,10 @@ def atlas_page(atlas: Atlas, head: Head | None, colour: str) -> Page:
         "types": atlas.types.labels if atlas.types else {},
         "mapped": list(map(str, atlas.heads)),
         "scores": [_score(atlas, name) for name in atlas],
-        "maps": {name: _maps(maps, kept[name]) for name, maps in atlas.maps.items()},
+        "maps": {
+            name: _maps(maps, kept[name], name not in (COPYING, OWN_PAIRS))
+            for name, maps in atlas.maps.items()
+        },
         "qks": {str(name): _qk(qk) for name, qk in atlas.qks.items()},
     }
     return Page.render(
@@ -53,17 +58,24 @@ def _kept(atlas: Atlas) -> dict[str, set[Head]]:
     cells = {
         name: maps[atlas.heads[0]].token_only.values.numel() for name, maps in atlas.maps.items()
     }
-    whole = {COPYING, atlas.focus}
-    spare = _CELLS - len(atlas.heads) * sum(cells[name] for name in whole)
-    count = max(_FEWEST, spare // max(1, sum(cells[name] for name in cells.keys() - whole)))
-    kept = {}
+    asked, heads = {COPYING, atlas.focus}, atlas.heads
+    asked_cells = sum(cells[name] for name in asked)
+    spare, other_cells = _ALL_CELLS - len(heads) * asked_cells, sum(cells.values()) - asked_cells
+    kept: dict[str, set[Head]] = {}
     for name in atlas.maps:
-        everything = name in whole or count >= len(atlas.heads)
-        kept[name] = set(atlas.heads if everything else atlas[name].top(count))
+        count = _ASKED_CELLS // asked_cells if name in asked else spare // other_cells
+        if cells[name] > _LARGEST:
+            kept[name] = set()
+        elif (count := max(count, _FEWEST)) >= len(heads):
+            kept[name] = set(heads)
+        else:
+            kept[name] = set(atlas[name].top(count) if name in atlas else heads[:count])
+    if SUPPRESSION in atlas and kept[COPYING]:
+        kept[COPYING].update(atlas[SUPPRESSION].top(_FEWEST))
     return kept
 
 
-def _maps(maps: dict[Head, OVMap], kept: set[Head]) -> dict[str, Any]:
+def _maps(maps: dict[Head, OVMap], kept: set[Head], ready: bool) -> dict[str, Any]:
     first = next(iter(maps.values()))
     view = first.token_only
     return {
@@ -72,6 +84,7 @@ def _maps(maps: dict[Head, OVMap], kept: set[Head]) -> dict[str, Any]:
         "expected": view.expected,
         "compared": view.compared,
         "unit": view.unit,
+        "ready": ready,
         "state": first.state,
         "positions": first.position_only.rows if first.position_only else [],
         "absent": first.absent,

@@ -27,7 +27,7 @@ from lensheads.results.scores import HeadScores
 from lensheads.results.table import number
 from lensheads.results.weights import RelationScores
 
-COPYING, SUPPRESSION = "copying", "suppression"
+COPYING, SUPPRESSION, OWN_PAIRS = "copying", "suppression", "your pairs"
 PAGE = "report.html"
 _FOLDERS = 256  # with more heads than this, none gets a folder of its own
 _DRAWN = 8  # and with more than this, no HTML figures, since each holds plotly.js
@@ -75,10 +75,18 @@ class Atlas(Mapping[str, HeadScores]):
         if not self:
             raise LensheadsError("These maps have no margins, so there are no scores to draw.")
         rows = self.maps[COPYING][self.heads[0]].token_only.rows
-        caption = f"{self.model}. Copying is of {describe_tokens(rows)}."
+        caption = (
+            f"{self.model}. Copying and suppression, where positive, of {describe_tokens(rows)}."
+        )
         boxed = as_heads(marks, self.shape, range(self.shape[0]))
         title = "What each head writes" if title is None else title
-        return head_maps(list(self.values()), title, caption, colour_range, boxed)
+        panels = [  # a negative mean margin says only that the head does not do this
+            replace(scores, fact_per_item=scores.values.clamp(min=0)[None])
+            if name in (COPYING, SUPPRESSION)
+            else scores
+            for name, scores in self.items()
+        ]
+        return head_maps(panels, title, caption, colour_range, boxed)
 
     def explore(self, head: OneHead | None = None, *, colour: str | None = None) -> Any:
         """A page, which opens on `head`, coloured by the score called `colour`."""

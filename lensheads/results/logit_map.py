@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pandas as pd
 import torch
@@ -71,7 +72,7 @@ class LogitMap:
             raise LensheadsError("Margins need two or more source tokens, each also an output.")
         return margins_of(self.values, self.expected, self.compared)
 
-    @property
+    @cached_property
     def singular_values(self) -> Tensor:
         return torch.linalg.svdvals(self.values[..., self.compared])
 

@@ -46,7 +46,8 @@ def copy_verdict(square: Float[Tensor, "*position source source"], where: str, u
         return f"Mostly a copy circuit for these tokens: {count} ({strength})."
     if 2 * suppressed > total:
         lowest = f"{suppressed} sources push their own token lowest"
-        return f"A suppressor: {count}, and {lowest} ({_strength(negated, own, square, unit)})."
+        strength = _strength(negated, own, square, unit, "negated margin")
+        return f"A suppressor: {count}, and {lowest} ({strength})."
     if square.ndim == 2 and len(square) > 2 and _nearly_rank_one(square):
         strength += "; the map is nearly rank one, which leaves room for about two"
     return f"Not a copy circuit: {count} ({strength})."
@@ -79,10 +80,10 @@ def _signed(values: Tensor) -> str:
     return "+" * (mean > 0) + number(mean)
 
 
-def _strength(margins: Tensor, push: str, logits: Tensor, unit: str) -> str:
+def _strength(margins: Tensor, push: str, logits: Tensor, unit: str, name: str = "margin") -> str:
     mean, largest = float(margins.mean()), float(logits.abs().max())
     faint = f"; a faint head, with no cell beyond {number(largest)}" if largest < _FAINT else ""
-    return f"on average, {push} {unit} and margin {number(mean)}{faint}"
+    return f"on average, {push} {unit} and {name} {number(mean)}{faint}"
 
 
 def _nearly_rank_one(square: Tensor) -> bool:

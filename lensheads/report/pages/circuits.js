@@ -123,7 +123,9 @@ function draw(view) {
   const score = scores.get(view.colour), isRelation = score?.kind === "relation";
   const values = score ? shades(score) : headNames().map((name) => (data.mapped.includes(name) ? 0 : NaN));
   const note = score ? undefined : "These maps have no margins to colour the heads by.";
-  paint({ values, unit: score?.unit, chosen: view.head, note, reach: score?.kind === "copying" || !score ? largest(values) : 1 });
+  // Shares run to 1. Margins run to the leader's, so that strong copiers do not pale the suppressors.
+  const reach = score?.kind === "copying" ? (ranking(values)[0]?.value ?? largest(values)) : Number(Boolean(score));
+  paint({ values, unit: score?.unit, chosen: view.head, note, reach });
   fill("about", score ? explanation(score) : "");
 
   const maps = data.maps[isRelation ? view.colour : "copying"], head = maps.heads[view.head];
@@ -133,9 +135,10 @@ function draw(view) {
   byId("detail").hidden = !head;
   if (!head) return;
   byId("cells").hidden = byId("with-singular").hidden = !head.token;
+  const tokens = maps.ready ? `pairs="${view.colour}"` : isRelation ? "pairs=pairs" : "sources=sources";
   fill("left-out", ...(head.token ? [] : [
-    "To stay small, this page holds this relation’s full maps for its leading heads only. For this one, run ",
-    make("code", {}, `lh.ov_map(model, "${view.head}", pairs="${view.colour}").plot()`),
+    "To stay small, this page leaves out the cells of this map. To see them, run ",
+    make("code", {}, `lh.ov_map(model, "${view.head}", ${tokens}).plot()`),
   ]));
   if (head.token) showCells(maps, head, view.position);
   showMargins(maps, head, isRelation);
