@@ -1,5 +1,6 @@
 import copy
 import pickle
+from contextlib import ExitStack
 
 import families
 import numpy as np
@@ -40,9 +41,14 @@ def frozen_logits(model, ids, *edits):
             raw = cap * torch.atanh(raw / cap)
         return raw - raw.mean(dim=-1, keepdim=True)
 
-    plain = logits()
-    with lh.edited(model, *edits):
-        return plain - logits()
+    with ExitStack() as stack:
+        for name, module in model.original_model.named_modules():
+            if name.endswith("post_per_layer_input_norm"):  # ends Gemma 4's third sublayer
+                _, keep = hold(name)
+                stack.enter_context(module.register_forward_hook(lambda m, x, y, f=keep: f(y, m)))
+        plain = logits()
+        with lh.edited(model, *edits):
+            return plain - logits()
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
@@ -55,15 +61,15 @@ def test_patterns_and_predictions_are_hugging_faces(loaded, family):
         for head in range(view.shape[1]):
             close(view.pattern((layer, head)).values, pattern[0, head], 2e-5)
     best = stock.logits[0].softmax(dim=-1).topk(10)
-    close(view.probabilities, best.values, 2e-5)
-    assert torch.equal(view.predicted[:, 0], best.indices[:, 0])
+    close(view.forecast.probabilities, best.values, 2e-5)
+    assert torch.equal(view.forecast.ids[:, 0], best.indices[:, 0])
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
 def test_writes_and_pushes_are_what_an_edit_takes_away(loaded, family):
     model = loaded(family)
     view = lh.look(model, TEXT)
-    head, predicted = (max(view.run.layers), 3), view.predicted[:, :1]
+    head, predicted = (max(view.run.layers), 3), view.forecast.ids[:, :1]
     lost = frozen_logits(model, view.ids, lh.Edit("output", head, scale=0))
     for position in 5, -1:
         table, size = view.writes(head, position, k=4), 2e-3
@@ -135,7 +141,7 @@ def test_heads_and_sources_agree_with_attribute_also_under_edits(llama):
     close(view.sources(["L0H2", "L2H0"])["push"], parts.by_source()[[0, 2], [2, 0]].sum(dim=0))
     assert view.edits == parts.edits and "L1H1" in repr(view)
     assert view.heads().name == "push toward 'x' minus 'y'"
-    assert view.goals[-2].token == view.predicted[-2, 0]
+    assert view.goals[-2].token == view.forecast.ids[-2, 0]
 
 
 def test_a_users_hook_sees_the_whole_prompt_once(llama):
@@ -151,6 +157,17 @@ def test_a_users_hook_sees_the_whole_prompt_once(llama):
     assert lengths == [len(view.ids)] and view.pattern("L1H1").values[0, 0] == 1
 
 
+def test_a_hook_on_the_logits_counts_and_one_on_z_is_refused(llama):
+    def nudge(z, hook):
+        z[:, 3] += 1
+
+    with llama.hooks([("unembed.hook_out", lambda logits, hook: logits + 50 * torch.eye(260)[7])]):
+        assert lh.look(llama, TEXT).goals[0].token == 7
+    refusal = pytest.raises(lh.LensheadsError, match="does not add up")
+    with llama.hooks([("blocks.1.attn.hook_z", nudge)]), refusal:
+        lh.look(llama, TEXT)
+
+
 def test_a_longer_target_is_read_after_the_prompt(llama):
     view = lh.look(llama, TEXT, " 14", against=" 15")
     assert "".join(view.tokens) == f"<s>{TEXT} 1"
@@ -164,7 +181,7 @@ def test_a_longer_target_is_read_after_the_prompt(llama):
 
 def test_an_item_brings_its_target_and_a_toy_needs_none(llama, toy):
     item = lh.Item("The pin is 47. It rains.", "The pin is 47.", "Pin?", "47")
-    assert [goal.given for goal in lh.look(llama, item).goals].count(True) >= 2
+    assert lh.look(llama, item).to_frame().toward.sum().endswith("47")
     view = pickle.loads(pickle.dumps(lh.look(toy, [3, 9, 1, 4, 2])))
     assert view.predictions()["token"][0] == "9"
     close(view.heads().values, lh.attribute(toy, [3, 9, 1, 4, 2]).heads.values)
@@ -183,6 +200,7 @@ def test_sentences_sum_their_tokens(llama):
 
 def test_figures_show_white_space_and_keep_text_as_text(llama):
     view = lh.look(llama, f"a b. {MARKUP}")
+    assert "·" in repr(view.sources()) and view.sources()["token"][2] == " "
     figure = view.pattern("L0H1").plot()
     assert "·" in figure.layout.xaxis.ticktext and np.isnan(figure.data[0].z[0, 1])
     close(figure.data[0].z[-1], view.pattern("L0H1").values[-1])

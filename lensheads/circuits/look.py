@@ -1,11 +1,12 @@
 """`lh.look`: what every head reads and writes, at every position of one prompt.
 
-One forward pass keeps each layer's attention rows and values, and the model's predictions. All
-else is worked out from those when it is asked for (look_run.py). On a long prompt, the tokens
+One forward pass keeps each layer's attention rows and values, and stops before the unembedding.
+All else is worked out from those when it is asked for (look_run.py). On a long prompt, the tokens
 between the wanted rows are only prefilled, so memory grows with the length and not its square.
 """
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -25,14 +26,14 @@ from lensheads.errors import LensheadsError, plain
 from lensheads.inputs.reading import Tokenized, check_length, read_prompt
 from lensheads.inputs.targets import with_targets
 from lensheads.inputs.vocabulary import Vocabulary
-from lensheads.models.adapter import FINAL_SCALE, ModelAdapter
+from lensheads.models.adapter import FINAL_SCALE, Hook, ModelAdapter
 from lensheads.models.check import open_model
 from lensheads.models.recorder import AttentionRecorder, LayerAttention
-from lensheads.results.look import Goal, Look, as_position
+from lensheads.results.look import Look
+from lensheads.results.look_parts import Goal, as_position
 
 WHOLE = 512  # up to this many tokens, every position is kept
 LAST = 32  # and beyond, this many of the last
-_PREDICTIONS = 10
 
 
 @torch.no_grad()
@@ -56,22 +57,16 @@ def look(
     read = read_prompt(model, prompt, template)
     if target is not None or against is not None:
         [read] = with_targets(model, [read], target, against)
-    ids, given = read.ids + read.target[:-1], _goals(read)
+    ids, targets = read.ids + read.target[:-1], _targets(read)
     check_length(vocabulary, len(ids))
     kept = _kept(positions, len(read.ids), len(ids))
     _require_room(adapter, len(kept), len(ids))
 
-    layers: dict[int, LayerAttention] = {}
-    scales: list[Tensor] = []
-    best, goals = [], []
     # An item's answer is part of its prompt, which a user's hooks are owed whole.
     whole = read.prompt.ids if read.prompt and adapter.hooked and target is None else ids
+    recording = _Recording(adapter, len(ids))
     for run, here in _runs(adapter, whole, kept):
-        logprobs = _recorded(run, here, len(ids), layers, scales).log_softmax(dim=-1)
-        best.append(logprobs.topk(min(_PREDICTIONS, vocabulary.size)))
-        for position, row, first in zip(here, logprobs, best[-1].indices[:, 0], strict=True):
-            token, rival = given.get(position, (int(first), None))
-            goals.append(Goal(token, rival, float(row[token].exp()), position in given))
+        recording.add(run, here)
     return Look(
         model=adapter.name,
         shape=adapter.shape,
@@ -79,18 +74,16 @@ def look(
         tokens=vocabulary.pieces(ids),
         length=len(read.ids),
         positions=kept,
-        predicted=torch.cat([found.indices for found in best]).cpu(),
-        probabilities=torch.cat([found.values for found in best]).exp().cpu(),
-        goals=goals,
+        targets=targets,
         unit="logits before the cap" if adapter.logit_cap else "logits",
         edits=list(map(repr, adapter.edits)),
-        run=RecordedRun.of(adapter, layers, torch.cat(scales, dim=1) if scales else None),
+        run=recording.result(),
         vocabulary=_without_model(vocabulary),
         find_types=_TypeFinder(model),
     )
 
 
-def _goals(read: Tokenized) -> dict[int, tuple[int, int | None]]:
+def _targets(read: Tokenized) -> dict[int, Goal]:
     """The target's token, and its rival if any, at each position that predicts one."""
     parting = len(common_beginning([read.target, read.against]))
     if read.against and parting == min(len(read.target), len(read.against)):
@@ -98,10 +91,8 @@ def _goals(read: Tokenized) -> dict[int, tuple[int, int | None]]:
             "Of target and against, one only continues the other, so there is no token at which "
             "to set them against each other. Add what would follow the shorter one."
         )
-    return {
-        len(read.ids) - 1 + i: (token, read.against[i] if read.against and i == parting else None)
-        for i, token in enumerate(read.target)
-    }
+    rivals = {parting: read.against[parting]} if read.against else {}
+    return {len(read.ids) - 1 + i: Goal(t, rivals.get(i)) for i, t in enumerate(read.target)}
 
 
 def _kept(positions: Any, length: int, total: int) -> list[int]:
@@ -145,25 +136,41 @@ def _runs(
         kept = kept[len(here) :]
 
 
-def _recorded(
-    run: SuffixRun,
-    here: list[int],
-    length: int,
-    layers: dict[int, LayerAttention],
-    scales: list[Tensor],
-) -> Tensor:
-    """The logits at these positions. Their rows are added to `layers` and `scales`."""
-    adapter, steps = run.adapter, run.layout.queries([here])[0]
+class _Recording:
+    """The kept rows, gathered over one run or several."""
 
-    def keep(seen: LayerAttention) -> None:
-        layers[seen.layer] = joined(layers.get(seen.layer), seen.at(steps), length)
+    def __init__(self, adapter: ModelAdapter, length: int) -> None:
+        self.adapter, self.length = adapter, length
+        self.layers: dict[int, LayerAttention] = {}
+        self.rows: dict[str, list[Tensor]] = defaultdict(list)
 
-    def keep_scale(scale: Tensor, hook: Any) -> None:
-        scales.append(scale.float().to(steps.device)[:, steps[0]])
+    def add(self, run: SuffixRun, here: list[int]) -> None:
+        adapter, layers, steps = self.adapter, self.layers, run.layout.queries([here])[0]
 
-    # The recorder could wait for the scale itself, but it would hold every layer's whole pattern.
-    with adapter.running([(FINAL_SCALE, keep_scale)] if adapter.final_norm else []):
-        return run.logits([here], recorder=AttentionRecorder(adapter, keep, checked=steps))[0]
+        def keep_layer(seen: LayerAttention) -> None:
+            layers[seen.layer] = joined(layers.get(seen.layer), seen.at(steps), self.length)
+
+        def keep(name: str, tensor: Tensor) -> None:
+            self.rows[name].append(tensor.to(steps.device)[0, steps[0]].float())
+
+        # The recorder could wait for the scale itself, but it would hold every whole pattern.
+        hooks: list[Hook] = [
+            ((adapter.model.unembed, "before"), lambda _, x, __: keep("final", *x))
+        ]
+        if adapter.final_norm:
+            hooks.append((FINAL_SCALE, lambda scale, hook: keep("scale", scale)))
+        # A user's hook may change any position, and the logits too. Otherwise one row shows that
+        # the credits add up, and one column spares the pass the rest of the unembedding.
+        checked, columns = (steps, None) if adapter.hooked else (steps[:, -1:], [[0]])
+        with adapter.running(hooks):
+            recorder = AttentionRecorder(adapter, keep_layer, checked=checked)
+            logits = run.logits([here], recorder=recorder, columns=columns)
+        if adapter.hooked:
+            self.rows["logits"].append(logits[0])
+
+    def result(self) -> RecordedRun:
+        rows = {name: torch.cat(parts) for name, parts in self.rows.items()}
+        return RecordedRun.of(self.adapter, self.layers, **rows)
 
 
 def _without_model(vocabulary: Vocabulary) -> Vocabulary:

@@ -5,10 +5,11 @@ With every norm frozen at the scale that it had in the run, a head's way to the 
     write_j = (u_y − ū) · final_norm(W_O v_j)       push_j = α_j · write_j
 
 u_y is token y's column of the unembedding. ū is the mean column, which the softmax ignores, or a
-rival's column. Pushes toward one token need that column alone. Only `extremes` reads them all.
+rival's column. Pushes toward one token need that column alone. Only `extremes` and `logprobs`
+read them all.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,9 +25,9 @@ from lensheads.models.kernels import fast_kernels
 from lensheads.models.norms import Norm
 from lensheads.models.recorder import LayerAttention
 from lensheads.results.head import Head
-from lensheads.results.look import Goal
+from lensheads.results.look_parts import Goal
 
-_AT_ONCE = 384  # writes whose logits are held together
+_AT_ONCE = 384  # rows whose logits are held together
 _COLUMNS = 8192  # of the unembedding, which are made float32 together
 
 
@@ -35,20 +36,42 @@ class RecordedRun:
     """A row is one of the kept positions. The matrices are the model's own, not copies."""
 
     layers: dict[int, LayerAttention]
+    final: Float[Tensor, "row d_model"]  # what the unembedding got
+    logits: Tensor | None  # the model's own, where a user's hook may have changed them
     W_U: Float[Tensor, "d_model vocab"]
+    b_U: Float[Tensor, " vocab"]
+    logit_scale: float
+    logit_cap: float | None
     final_norm: Norm | None
-    to_logits: Float[Tensor, " row"]  # the model's logit scale, over the final norm's scale
+    to_logits: Float[Tensor, " row"]  # the logit scale, over the final norm's scale
     samples: list[Tensor]  # of the matrices, as they were in the run
 
     @classmethod
     def of(
-        cls, adapter: ModelAdapter, layers: dict[int, LayerAttention], scale: Tensor | None
+        cls,
+        adapter: ModelAdapter,
+        layers: dict[int, LayerAttention],
+        final: Tensor,
+        scale: Tensor | None = None,
+        logits: Tensor | None = None,
     ) -> "RecordedRun":
-        rows = layers[adapter.layers[0]].pattern.shape[2]
-        scale = torch.ones(rows, device=adapter.device) if scale is None else scale.flatten()
+        scale = final.new_ones(len(final)) if scale is None else scale.flatten()
+        unembedding = adapter.W_U, adapter.b_U.clone(), adapter.logit_scale, adapter.logit_cap
         norm = _alone(adapter.final_norm)
-        run = cls(layers, adapter.W_U, norm, adapter.logit_scale / scale, [])
+        run = cls(layers, final, logits, *unembedding, norm, adapter.logit_scale / scale, [])
         return replace(run, samples=[sample.clone() for sample in run._sampled()])
+
+    def logprobs(self) -> Iterator[Float[Tensor, " vocab"]]:
+        """The model's prediction at each row."""
+        if self.logits is not None:
+            yield from self.logits.log_softmax(dim=-1)
+            return
+        self._require_same_weights()
+        for final in self.final.split(_AT_ONCE):
+            logits = (self._unembedded(final) + self.b_U) * self.logit_scale
+            if cap := self.logit_cap:
+                logits = cap * torch.tanh(logits / cap)
+            yield from logits.log_softmax(dim=-1)
 
     def pattern(self, layer: int, rows: Sequence[int]) -> Float[Tensor, "head row source"]:
         return self.layers[layer].pattern[0, :, list(rows)].float().cpu()
@@ -86,14 +109,17 @@ class RecordedRun:
         self._require_same_weights()
         tokens, values = [], []
         for states in self._final_states(places).split(_AT_ONCE):
-            with fast_kernels(self.W_U):
-                parts = [linear(states, part.float()) for part in self.W_U.T.split(_COLUMNS)]
-            logits = torch.cat(parts, dim=1)
+            logits = self._unembedded(states)
             ends = [logits.topk(k, largest=largest) for largest in (True, False)]
             mean = (states @ self._mean_column)[:, None, None]
             tokens.append(torch.stack([end.indices for end in ends], dim=1).cpu())
             values.append((torch.stack([end.values for end in ends], dim=1) - mean).cpu())
         return torch.cat(tokens), torch.cat(values)
+
+    def _unembedded(self, states: Float[Tensor, "n d_model"]) -> Float[Tensor, "n vocab"]:
+        with fast_kernels(self.W_U):
+            parts = [linear(states, part.float()) for part in self.W_U.T.split(_COLUMNS)]
+        return torch.cat(parts, dim=1)
 
     def _final_states(self, places: Sequence[tuple[Head, int]]) -> Float[Tensor, "place d_model"]:
         """Each write as the unembedding gets it."""

@@ -12,8 +12,9 @@ from lensheads.results.head import Head
 from lensheads.results.scores import HeadScores
 from lensheads.results.table import number
 
-# The attention that makes a type clear. Most heads rest on the first token when they are idle.
-CLEAR = {"previous-token": 1 / 3, "duplicate-token": 1 / 3, "induction": 1 / 3, "sink": 0.9}
+# The attention that makes a type clear. Heads that copy any likely token get about half of an
+# induction head's score, and most heads rest on the first token when they are idle.
+CLEAR = {"previous-token": 1 / 3, "duplicate-token": 1 / 3, "induction": 2 / 3, "sink": 0.9}
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -3,20 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from plotly.graph_objects import Figure
 from torch import Tensor
 
 from lensheads.aliases import Count, Heads, OneHead
-from lensheads.errors import LensheadsError, check_count, plain
+from lensheads.errors import LensheadsError, check_count
 from lensheads.inputs.text import counted, shorten, visible
 from lensheads.inputs.vocabulary import Vocabulary
 from lensheads.plots import look as plots
 from lensheads.results.head import Head, as_heads
+from lensheads.results.look_parts import Forecast, Goal, TokenTable, as_position
 from lensheads.results.scores import HeadScores, leading
 from lensheads.results.table import Table, number
 from lensheads.results.token_map import TokenMap, by_sentence, token_or_sentence
@@ -28,21 +29,6 @@ else:
 
 OneToken = str | Count
 _MOST_BARS = 60  # past this many sources, a figure of one position goes by sentence
-
-
-class Goal(NamedTuple):
-    """What the pushes at one position are toward: a token's logit, less its rival's if any."""
-
-    token: int
-    rival: int | None = None
-    probability: float = float("nan")  # of the token
-    given: bool = True  # by the user; otherwise it is the model's prediction
-
-
-def as_position(position: Any, length: int, total: int) -> int:
-    """A negative one counts from the prompt's end, even if a target's tokens follow that."""
-    position = check_count("A position", position, -length, total - 1)
-    return position + length if position < 0 else position
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -57,22 +43,30 @@ class Look:
     tokens: list[str]
     length: int  # of the prompt
     positions: list[int]  # those that were kept: the rows of all that follows
-    predicted: Int[Tensor, "row rank"]
-    probabilities: Float[Tensor, "row rank"]
-    goals: list[Goal]
+    targets: dict[int, Goal]  # by position
     unit: str
     edits: list[str]  # those of `lh.edited` under which this was made
     run: RecordedRun
     vocabulary: Vocabulary
     find_types: Callable[[], dict[str, str]]
 
+    @cached_property
+    def forecast(self) -> Forecast:
+        return Forecast.of(self.run.logprobs(), list(map(self.targets.get, self.positions)))
+
+    @property
+    def goals(self) -> list[Goal]:
+        return self.forecast.goals
+
     def predictions(self, position: Count = -1) -> Table:
         """The ten likeliest tokens after a position."""
         row = self.row(position)
-        tokens = list(map(self.vocabulary.label, self.predicted[row].tolist()))
-        frame = pd.DataFrame({"token": tokens, "probability": self.probabilities[row].numpy()})
+        tokens = list(map(self.vocabulary.label, self.forecast.ids[row].tolist()))
+        frame = pd.DataFrame(
+            {"token": tokens, "probability": self.forecast.probabilities[row].numpy()}
+        )
         title = f"What {self.model} predicts after {self._place(row)}"
-        return Table(title, frame, partial(plots.prediction_bars, title=title))
+        return TokenTable(title, frame, partial(plots.prediction_bars, title=title))
 
     def pattern(self, head: OneHead) -> TokenMap:
         """Where a head attends: `.values` is [query, source]."""
@@ -92,7 +86,7 @@ class Look:
             columns[f"{name}_logit"] = values.numpy()
         title = f"What {chosen} of {self.model} writes at {self._place(row)}"
         draw = partial(plots.write_bars, title=title, unit=self.unit)
-        return Table(title, pd.DataFrame(columns), draw)
+        return TokenTable(title, pd.DataFrame(columns), draw)
 
     def heads(
         self,
@@ -147,7 +141,7 @@ class Look:
             f"Attention of {self._named(heads)} at {self._place(row)}, "
             f"and each {by}'s push toward {self.goal_name(goals[0])}"
         )
-        return Table(title, frame, partial(plots.source_bars, title=title, unit=self.unit))
+        return TokenTable(title, frame, partial(plots.source_bars, title=title, unit=self.unit))
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each kept position: its prediction, and the head that pushes most."""
@@ -156,8 +150,8 @@ class Look:
         columns = {
             "position": self.positions,
             "token": [self.tokens[position] for position in self.positions],
-            "prediction": list(map(self.vocabulary.label, self.predicted[:, 0].tolist())),
-            "probability": self.probabilities[:, 0].numpy(),
+            "prediction": list(map(self.vocabulary.label, self.forecast.ids[:, 0].tolist())),
+            "probability": self.forecast.probabilities[:, 0].numpy(),
             "toward": [self.goal_name(goal, str) for goal in self.goals],
             "head": [head and str(head) for head in best],
             "push": [float(t[h]) if h else torch.nan for t, h in zip(totals, best, strict=True)],
@@ -209,8 +203,9 @@ class Look:
     @cached_property
     def focus(self) -> int:
         """The row to show first: where a rival stands, or else the prompt's last kept position."""
-        rivals = [row for row, goal in enumerate(self.goals) if goal.rival is not None]
-        return max(rivals or [0, *(row for row in self._rows if self.positions[row] < self.length)])
+        rivals = [p for p, goal in self.targets.items() if goal.rival is not None]
+        shown = [row for row, p in enumerate(self.positions) if p < self.length or p in rivals]
+        return max(shown, default=0)
 
     def totals(self, rows: Sequence[int], goals: Sequence[Goal]) -> Float[Tensor, "row layer head"]:
         toward, totals = (
@@ -229,20 +224,20 @@ class Look:
         return as_heads(heads, self.shape, self.run.layers)
 
     def __repr__(self) -> str:
-        row, kept = self.focus, len(self.positions)
+        position, kept = self.positions[self.focus], len(self.positions)
         size = counted(len(self.ids), "token") + f", {kept:,} kept" * (kept < len(self.ids))
-        best = self.predictions(self.positions[row]).frame.head(3).itertuples(index=False)
-        lines = [
-            f"Look at {size}, in {self.model}"
-            + f", under {', '.join(self.edits)}" * any(self.edits),
-            f"After {self._place(row)} it predicts " + ", ".join(f"{t!r} {p:.0%}" for t, p in best),
-        ]
+        under = f", under {', '.join(self.edits)}" if self.edits else ""
+        title = f"Look at {size}, in {self.model}{under}"
         try:
-            scores = self.heads(self.positions[row])
+            best, scores = self.predictions(position).frame.head(3), self.heads(position)
         except LensheadsError as error:  # the weights have changed
-            return "\n".join([*lines, str(error)])
+            return f"{title}\n{error}"
+        likely = ", ".join(f"{token!r} {share:.0%}" for token, share in best.to_numpy())
         top = ", ".join(f"{head} {number(scores.values[head])}" for head in scores.top(5))
-        return "\n".join([*lines, f"Largest {scores.name}, in {self.unit}: {top or 'none'}"])
+        return (
+            f"{title}\nAfter {self._place(self.focus)} it predicts {likely}\n"
+            f"Largest {scores.name}, in {self.unit}: {top or 'none'}"
+        )
 
     @property
     def _rows(self) -> range:
@@ -251,7 +246,7 @@ class Look:
     def _goals(self, rows: Sequence[int], target: Any, against: Any) -> list[Goal]:
         rival = None if against is None else self.vocabulary.one(against)
         if target is not None:
-            return [Goal(self.vocabulary.one(plain(target)), rival)] * len(rows)
+            return [Goal(self.vocabulary.one(target), rival)] * len(rows)
         goals = [self.goals[row] for row in rows]
         return goals if rival is None else [goal._replace(rival=rival) for goal in goals]
 
