@@ -61,10 +61,9 @@ def test_what_a_family_lacks_is_named(loaded):
     for family in ("gemma4", "deepseek-v3"):
         with pytest.raises(lh.LensheadsError, match="no W_V"):
             lh.ov_map(loaded(family), "L0H0", sources="digits", state="embedding")
-    borrowed = lh.Edit("value", "L3H0", scale=0)
-    with pytest.raises(lh.LensheadsError, match="reads the values of layer 1"):
-        with lh.edited(loaded("gemma4"), borrowed):
-            lh.score(loaded("gemma4"), ITEM)
+    model, borrowed = loaded("gemma4"), lh.Edit("value", "L3H0", scale=0)
+    with pytest.raises(lh.LensheadsError, match="values of layer 1"), lh.edited(model, borrowed):
+        lh.score(model, ITEM)
 
 
 @pytest.mark.parametrize(
