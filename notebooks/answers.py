@@ -31,17 +31,30 @@ def near(answer, expected):
     return math.isclose(value, expected, rel_tol=0.2 if rounded else 0.02)
 
 
+def near_share(answer, expected):
+    """`near`, for a share that may be given as a percentage with no sign."""
+    return near(answer, expected) or (number(answer) > 1 and near(answer, 100 * expected))
+
+
+def leader(answer):
+    """The first of a result that ranks things, or else the answer itself."""
+    return alone(answer.top(1) if hasattr(answer, "top") else answer)
+
+
 def word(answer):
     """What a model said: from its text, a number, or the result that holds it."""
     said = alone(getattr(answer, "answer", answer))
+    if isinstance(said, float) and said.is_integer():
+        said = int(said)
     if not isinstance(said, str | int):
         raise TypeError
     return str(said).strip(" []'\".").lower()
 
 
 def head(answer):
-    """From "L9H9", "9.9", (9, 9) or a Head."""
-    return as_head(alone(answer))
+    """From "L9H9", "9.9", 9.9, (9, 9), a Head, or the scores that it leads."""
+    given = leader(answer)
+    return as_head(str(given) if isinstance(given, float) else given)
 
 
 def heads(answer):

@@ -44,6 +44,7 @@ def exercise(number, form, hint):
 
 NUMBER, DIGIT = "a number, such as 0.5", "one digit, such as 7"
 HEAD, HEADS = "one head, such as 'L3H1'", "a list of heads, such as ['L3H1', 'L4H0']"
+SHARE = "a share, such as 0.5 or '50%'"
 SAID = "the token that the model says, or the result of lh.force"
 
 
@@ -96,18 +97,19 @@ def said_with_all_heads_on_a_four(answer):
 @exercise("4.1", "an lh.Item with an answer", "The answer must not occur in the context.")
 def item_that_needs_inference(answer):
     item = answers.alone(answer)
-    item = item.traces[0] if hasattr(item, "traces") else item
     return item.answer.strip().lower() not in item.context.lower()
 
 
 @exercise("4.2", HEAD, "Scores have .bottom(k) as well as .top(k).")
 def head_that_pushes_away(answer, scores):
-    return answers.head(answer) == scores.bottom(1)[0]
+    given = answer.bottom(1) if hasattr(answer, "bottom") else answer
+    return answers.head(given) == scores.bottom(1)[0]
 
 
 @exercise("5.1", HEADS, "result.where(depth=...) selects trials.")
 def leaders_when_the_needle_is_last(answer, result):
-    given = answer.top(3) if hasattr(answer, "top") else answer
+    given = answer["locos"] if isinstance(answer, lh.Result) else answer
+    given = given.top(3) if hasattr(given, "top") else given
     return answers.heads(given) == set(result.where(depth=1.0)["locos"].top(3))
 
 
@@ -130,13 +132,48 @@ def detector_of_the_negative_push(answer):
 
 @exercise("6.2", HEADS, "Look at the bottom of the scores.")
 def heads_against_the_name(answer):
-    return answers.heads(answer) == {(10, 7), (11, 10)}
+    given = answer.bottom(2) if hasattr(answer, "bottom") else answer
+    return answers.heads(given) == {(10, 7), (11, 10)}
 
 
-@exercise("10.1", "a share, such as 0.25 or '25%'", "Count the lists whose answer is 0.")
+@exercise("7.1", HEAD, "That is one of the four types: see what types printed.")
+def best_duplicate_token_head(answer, types):
+    return answers.head(answer) == types["duplicate-token"].top(1)[0]
+
+
+@exercise("7.2", SHARE, "Give lh.ablate the top ten of types['induction'], and the targets.")
+def accuracy_without_ten_heads(answer, gpt2, prompts, targets):
+    given = answers.number(getattr(answer, "accuracy", answer))
+    heads = lh.head_types(gpt2)["induction"].top(10)
+    return answers.near_share(given, lh.ablate(gpt2, prompts, heads, target=targets).accuracy)
+
+
+@exercise("8.1", HEAD, "Patch into=inhibitors, via='value'.")
+def head_that_writes_the_values(answer):
+    return answers.head(answer) == (5, 5)
+
+
+@exercise("8.2", HEAD, "Subtract the two. A negative effect that shrinks has risen too.")
+def head_that_rises_most(answer, direct, after):
+    rise = after.heads.values - direct.heads.values
+    return rise[answers.head(answer)] == rise.max()
+
+
+@exercise("9.1", "the passage's number, counting from 0", "Give lh.cite a new chat(...).")
+def passage_about_the_bakery(answer):
+    answer = answers.leader(answer)
+    return "bakery on Mill" in str(answer) or answers.number(answer) == 2
+
+
+@exercise("9.2", NUMBER, "Give lh.cite delete=True, and take .drop at the passage's number.")
+def drop_when_deleted(answer, model, messages, passages):
+    given = answers.number(answer.drop[1] if hasattr(answer, "drop") else answer)
+    return answers.near(given, lh.cite(model, messages, passages, delete=True).drop[1])
+
+
+@exercise("10.1", SHARE, "Count the lists whose answer is 0.")
 def accuracy_of_always_zero(answer):
-    share = 1 - 0.9**5
-    return answers.near(answer, share) or answers.near(answer, 100 * share)
+    return answers.near_share(answer, 1 - 0.9**5)
 
 
 @exercise(

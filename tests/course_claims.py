@@ -184,6 +184,7 @@ def lesson_5(n):
     words = [set(text.lower().strip(".?").split()) for text in n.questions + n.documents[1:3]]
 
     yield "two rivals of the same form", n.items[1].context.count("The password for") == 3
+    yield "L23H2 leads `locos`", n.result["locos"].top(1) == [(23, 2)]
     yield "The first few heads are beyond doubt", stability[:3].min() > 0.99
     yield "the last places are not", stability[9] < 0.8
     yield "at least halves the accuracy", None not in curves.heads_to_halve.values()
@@ -211,6 +212,89 @@ def lesson_6(n):
     yield "many others that *could* move a name but do not look", len(idle) >= 5
     yield "These are the negative name movers", against == NEGATIVE_MOVERS
     yield "finds them from the weights", set(n.copying.suppression.top(2)) == NEGATIVE_MOVERS
+
+
+def attention_of(model, text, head):
+    """[query, source], from TransformerLens's own cache. Position 0 is the BOS."""
+    name = f"blocks.{head[0]}.attn.hook_pattern"
+    tokens = torch.tensor(
+        [[model.tokenizer.bos_token_id, *model.tokenizer.encode(text, add_special_tokens=False)]]
+    )
+    return model.run_with_cache(tokens, names_filter=name)[1][name][0, head[1]].detach()
+
+
+def lesson_7(n):
+    looks_at = attention_of(n.gpt2, "".join(n.view.tokens[1:]), (5, 5)).argmax(dim=1).tolist()
+    induction = [name for name, kind in n.types.labels.items() if kind == "induction"]
+    before, after = ([t["induction"].values[h] for h in n.best] for t in (n.types, n.without))
+    kept = torch.tensor(after) / torch.tensor(before)
+    accuracy = {name: cut.accuracy for name, cut in n.cuts.items()}
+
+    yield "It continues the list", n.cuts["the best"].intact_accuracy == 1
+    yield 'It predicts " cloud"', n.view.predictions().frame.token[0] == " cloud"
+    yield "but the token *after* it", n.view.tokens[looks_at[-1]] == " cloud"
+    yield "does so all through the repeat", looks_at[8:] == [2, 3, 4, 5]
+    yield "rests on the first token", looks_at[:8] == [0] * 8
+    yield "induction heads begin in layer 5", induction[0].startswith("L5")
+    yield "below them, in layer 4", n.markers[0].layer == 4
+    yield "as many heads from the same layers", not set(n.control) & set(n.best)
+    yield "it still gets every list right", accuracy["the best"] == 1
+    yield "Without five it gets fewer than half", accuracy["the best five"] < 0.5
+    yield "five other heads change nothing", accuracy["five others"] == 1
+    yield "We leave the induction heads alone", not set(n.markers) & set(n.best)
+    yield "All five lose about a third", kept.tolist() == approx([2 / 3] * 5, abs=0.08)
+    yield (
+        "other heads still attend to the previous",
+        n.without["previous-token"].values[n.types["previous-token"].top(7)[-1]] > 1 / 3,
+    )
+    yield "Some lists survive even that", n.cut.accuracy > 0
+    yield "more than ten clear induction heads", len(induction) > 10
+
+
+def lesson_8(n):
+    looks = sum(attention_of(n.gpt2, n.prompts[0], head)[-1] for head in n.inhibitors)
+    fourth, fifth = (n.queries.values[head] for head in n.queries.top(5)[3:])
+    ahead = n.total.top(4)
+
+    yield "so that the right answer flips", n.total.baseline_logit < -2 < 2 < n.total.logit
+    yield "L9H9 and L9H6 lead", n.direct.top(2) == [(9, 9), (9, 6)]
+    yield "L10H7 pushes the other way", n.direct.bottom(1) == [(10, 7)]
+    yield "matter more than L9H9 does", set(ahead[:3]) == {(8, 10), (5, 5), (8, 6)}
+    yield "almost no direct effect", max(abs(n.direct["L5H5"]), abs(n.direct["L8H6"])) < 0.2
+    yield "Four heads of layers 7 and 8", set(n.inhibitors) == {(8, 10), (8, 6), (7, 9), (7, 3)}
+    yield "stand far ahead", fourth > 4 * fifth
+    yield 'look most at the *second* " John"', looks.argmax() == 10
+    yield "The logit difference changes sign", n.cut.logit < 0 < n.cut.intact_logit
+    yield "add more than the whole", sum(n.direct[head] for head in n.movers) > n.direct.logit
+    yield "Nearly all of it", n.after.logit == approx(n.direct.logit, rel=0.1)
+    yield "more than doubles its push", n.after["L10H10"] > 2 * n.direct["L10H10"] > 0
+    yield "L10H7 almost stops opposing", abs(n.after["L10H7"]) < 0.2 * abs(n.direct["L10H7"])
+    yield "It is L5H5", n.values.top(1) == [(5, 5)]
+    yield "the token after the first", attention_of(n.gpt2, n.prompts[0], (5, 5))[10].argmax() == 5
+    yield "L3H0 comes next", n.values.top(2)[1] == (3, 0)
+    yield "It is L10H7", n.rise[10, 7] == n.rise.max()
+
+
+def lesson_9(n):
+    push, drop = n.cited.push, n.cited.drop
+    leading_word = n.cited.reply[n.cited.drop_by_token[:, 1].argmax()]
+
+    yield "The answer is right", "twelve" in n.cited.answer
+    yield "rests on passage 1 by both measures", push.argmax() == drop.argmax() == 1
+    yield "Every passage gets some push", push.min() > 1
+    yield "gets much of it", push[3] > push[1] / 3
+    yield "hiding that one costs almost nothing", abs(drop[3]) < drop[1] / 20
+    yield "more than any other word does", leading_word == " twelve"
+    yield "The head that carries most from it is L23H2", n.cited.heads(1).top(1) == [(23, 2)]
+    yield "It rests on the Prague train", n.mistake.top(1) == [3]
+    yield "The Vienna passage has a negative drop", n.mistake.drop[1] < -1
+    yield "and the answer is right", "Paris" in n.known.answer
+    yield "No source matters, and the result says so", "No source matters" in repr(n.known)
+    yield "The Paris passage has the largest push", n.known.push.argmax() == 1
+    question = n.chat(n.facts[:1] + n.facts[2:], "What is the capital of France?")
+    yield "says Paris without it", "Paris" in lh.cite(n.model, question, n.facts[:1]).answer
+    yield "Deleting costs more than hiding", n.deleted.drop[1] > drop[1]
+    yield "picks the same passage", n.deleted.top(1) == [1]
 
 
 def lesson_10(n):

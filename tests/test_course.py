@@ -149,6 +149,8 @@ def test_a_lesson_runs_in_a_real_kernel(monkeypatch):
             ],
             [["L10H7"], ["L10H7", "L9H9"]],
         ),
+        ("8.1", ["L5H5", "5.5", 5.5, (5, 5), [5, 5], [lh.Head(5, 5)]], ["L5H1", (5, 0)]),
+        ("9.1", [2, [2], "2", "The bakery on Mill Street sells rye bread."], [3]),
         ("10.1", [0.40951, 0.41, 0.4, "41%", 41], [0.1, 0.5, 0.59]),
     ],
 )
