@@ -369,6 +369,7 @@ def test_a_knockout_continues(llama, tmp_path, monkeypatch):
     with pytest.raises(lh.LensheadsError, match="other settings"):
         run(out=tmp_path, ks=[1])
     assert_close(run(out=tmp_path).logprobs["some"], whole.logprobs["some"], 1e-6)
+    assert_close(run(out=tmp_path).logprobs["some"], whole.logprobs["some"], 1e-6)
     assert len(calls) == 4
     assert (tmp_path / "knockout.csv").exists()
 

@@ -35,15 +35,19 @@ _BUNDLED_NEEDLES = 8
 class Means:
     """Sums over positions, kept apart for each answer so that one can be left out."""
 
-    answers: dict[str, int]  # the row of each
-    sums: dict[int, Tensor]  # by layer: [answer, head, width]
-    counts: Tensor  # [answer]
+    rows: dict[str, int]  # of each answer
+    sums: dict[str, Tensor]  # "count" is [row], and each layer's is [row, head, width]
 
     def without(self, answer: str, layer: int) -> Float[Tensor, "head width"]:
-        total, count = self.sums[layer][-1], self.counts[-1]  # the last row is all of them
-        if (row := self.answers.get(answer)) is not None:
-            total, count = total - self.sums[layer][row], count - self.counts[row]
+        sums, counts = self.sums[str(layer)], self.sums["count"]
+        total, count = sums[-1], counts[-1]  # the last row is all of them
+        if (row := self.rows.get(answer)) is not None:
+            total, count = total - sums[row], count - counts[row]
         return (total / count).float()
+
+
+def rows_of(answers: Sequence[str]) -> dict[str, int]:
+    return {answer: row for row, answer in enumerate(dict.fromkeys(filter(None, answers)))}
 
 
 def answer_of(vocabulary: Vocabulary, prompt: Tokenized) -> str:
@@ -81,25 +85,25 @@ def bundled(vocabulary: Vocabulary, like: Sequence[Tokenized], template: Any) ->
     return read_prompts(model, kept[:_BUNDLED_NEEDLES], template)
 
 
-def take_means(
+def take_sums(
     adapter: ModelAdapter,
     site: str,
     layers: Sequence[int],
     prompts: Sequence[Tokenized],
     answers: Sequence[str],
     progress: bool,
-) -> Means:
+) -> dict[str, Tensor]:
     """Over each prompt's positions from its `start` on, an item's answer too."""
-    rows = {answer: row for row, answer in enumerate(dict.fromkeys(filter(None, answers)))}
+    rows = rows_of(answers)
     groups = torch.tensor([rows.get(answer, len(rows)) for answer in answers])
     ids = [prompt.prompt.ids if prompt.prompt else prompt.ids for prompt in prompts]
     cases = [Case(ids[i], p.start, range(0), [], i) for i, p in enumerate(prompts)]
-    sums: dict[int, Tensor] = {}
+    sums: dict[str, Tensor] = {}
 
     def add(layer: int, batch: list[int], inside: Tensor, activation: Tensor, first: int) -> None:
         here = inside[:, first : first + activation.shape[1], None, None].to(activation.device)
         by_row = activation.float().where(here, 0).sum(dim=1).cpu().double()
-        total = sums.setdefault(layer, by_row.new_zeros(len(rows) + 1, *by_row.shape[1:]))
+        total = sums.setdefault(str(layer), by_row.new_zeros(len(rows) + 1, *by_row.shape[1:]))
         total.index_add_(0, groups[batch], by_row)
 
     prefiller = Prefiller(adapter, depth=max(layers) + 1)
@@ -113,10 +117,10 @@ def take_means(
             run.run(depth=prefiller.depth)
             bar.update(len(batch))
     sizes = torch.tensor([len(case.ids) - case.start for case in cases], dtype=torch.float64)
-    counts = sizes.new_zeros(len(rows) + 1).index_add(0, groups, sizes)
-    for total in (counts, *sums.values()):
+    sums["count"] = sizes.new_zeros(len(rows) + 1).index_add(0, groups, sizes)
+    for total in sums.values():
         total[-1] = total.sum(dim=0)
-    return Means(rows, sums, counts)
+    return sums
 
 
 def _without_words(text: str, answers: set[str]) -> str:

@@ -93,8 +93,9 @@ class Removal:
             pool = self.calibration or means.bundled(self.vocabulary, self.given, self._template)
             answers = [""] * len(pool)
         pool = self.scope.for_means(pool)
-        site = MODES[self.mode]
-        self._means = means.take_means(self.adapter, site, layers, pool, answers, self.progress)
+        options = MODES[self.mode], layers, pool, answers, self.progress
+        sums = self.saved.get_all("means", partial(means.take_sums, self.adapter, *options))
+        self._means = means.Means(means.rows_of(answers), sums)
 
     def mean(self, layer: int, answer: str) -> Tensor:
         assert self._means
