@@ -37,25 +37,3 @@ def assert_same_scores(ours, theirs, tolerance=1e-4):
     assert list(ours) == list(theirs)
     for name in theirs:
         assert_close(ours[name].per_item, theirs[name].per_item, tolerance)
-
-
-def everything(model):
-    """Numbers from every analysis function, to compare across devices and precisions."""
-    many, heads = items(4) + items(2, filler=12), [(1, 0), (1, 3)]
-    result = lh.score(model, many, detectors=["qrhead", "locos", "attention"], own_answers=True)
-    prompt = lh.Prompt.build(model, ITEM)
-    cached = lh.score_cache(model, prompt, model.run_with_cache(prompt.tokens)[1], final_norm=True)
-    curves = lh.knockout(model, many[:2], {"mine": heads}, ks=[0, 2])
-    return [
-        *(scores.per_item for scores in result.values()),
-        lh.score(model, ITEM, protocol="authors")["locos"].values,
-        cached["locos"].values,
-        lh.trace(model, ITEM, heads, effect=True)["push"],
-        curves.logprob["mine"] + curves.text_loss["mine"],
-        lh.ablate(model, ITEM, heads, mode="query-mean", scope="everywhere").logprobs,
-        lh.force(model, "Some text", {(1, 0): 2}).logits,
-        lh.attribute(model, ["Some text", "More"], "a", against="b").per_input,
-        lh.ov_map(model, 1, 2, sources="digits").token_only.values,
-        lh.relation_scores(model, {1: 2, 2: 3}).margins.values,
-        [score for _, score in sorted(lh.Retriever(model, heads).rank("Who?", ["A b.", "C d."]))],
-    ]

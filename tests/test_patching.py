@@ -257,7 +257,6 @@ def test_the_search_removes_the_worst_head_each_time(llama, monkeypatch):
     monkeypatch.setattr(search, "FINALISTS", 12)
     monkeypatch.setattr(search, "FROM_EACH", 12)
     monkeypatch.setattr(search, "MOST_DAMAGE", 9)
-    monkeypatch.setattr(search, "FLOOR", -99)
     many = items(4)
     found, chosen = lh.needed_heads(llama, many, k=2), []
     for _ in range(2):

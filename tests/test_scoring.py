@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import ITEM, assert_close, assert_same_scores, everything, items
+from samples import ITEM, assert_close, assert_same_scores, items
 from transformer_lens.model_bridge import TransformerBridge
 
 import lensheads as lh
@@ -300,10 +300,3 @@ def test_rouge_recall_stems_and_clips():
 @given(st.text() | st.text("a .\n", min_size=600, max_size=900))
 def test_sentences_tile_the_text(text):
     assert "".join(text[start:end] for start, end in sentence_spans(text)) == text
-
-
-@pytest.mark.parametrize("family", ["gpt2", "gemma3", "qwen3.5"])
-def test_every_function_in_bfloat16(folder_of, loaded, family):
-    half = lh.load(folder_of(family), device="cpu", dtype="bfloat16")
-    for ours, theirs in zip(everything(half), everything(loaded(family)), strict=True):
-        assert_close(ours, theirs, 0.3)

@@ -35,7 +35,6 @@ from lensheads.scoring.run import score
 DETECTORS = ("qrhead", "locos", "effect")
 FROM_EACH = 6  # candidates from each detector, and from the gradient
 FINALISTS = 5
-FLOOR = -2.0  # log-odds below which an answer is lost, and lowering it further earns little
 MOST_DAMAGE = 0.06  # the rise in loss on plain text that the removed heads may cause together
 
 
@@ -116,6 +115,10 @@ class _Prompts:
         odds = by_prompt(self.cases, found[2].T).T.where(rivalled, _log_odds(logprob))
         return torch.stack([right, logprob, odds])
 
+    def total_log_odds(self, heads: Sequence[Head]) -> Float[Tensor, " set"]:
+        """As things stand, and then without each of these heads."""
+        return self.without([[], *([head] for head in heads)])[2].sum(dim=1)
+
 
 class _Search:
     def __init__(self, removal: Removal) -> None:
@@ -139,13 +142,13 @@ class _Search:
     def best(self, pool: Sequence[Head]) -> Head | None:
         """The candidate that does the answers most harm and the model little, if any does."""
         pool = [head for head in pool if head not in self._harmful]
-        left = _remaining(self.first.without([[], *([head] for head in pool)])[2])
+        left = self.first.total_log_odds(pool)
         ranked = [pool[i] for i in left[1:].argsort().tolist()]
         while ranked:
             finalists, ranked = ranked[:FINALISTS], ranked[FINALISTS:]
             totals = left[[0, *(1 + pool.index(head) for head in finalists)]]
             for part in self.rest:
-                totals = totals + _remaining(part.without([[], *([h] for h in finalists)])[2])
+                totals = totals + part.total_log_odds(finalists)
             for index in totals[1:].argsort().tolist():
                 head = finalists[index]
                 if self._text_loss([head]) > (1 + MOST_DAMAGE) * self._intact_loss:
@@ -189,8 +192,3 @@ class _Search:
 
 def _log_odds(logprob: Tensor) -> Tensor:
     return logprob - torch.log(-torch.expm1(logprob.clamp(max=-1e-7)))
-
-
-def _remaining(log_odds: Float[Tensor, "set prompt"]) -> Float[Tensor, " set"]:
-    """How far the answers stand above the floor, in all."""
-    return torch.nn.functional.softplus(log_odds - FLOOR).sum(dim=1)
