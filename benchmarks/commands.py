@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from common import SMALL
 
@@ -14,6 +15,10 @@ COMMANDS = [
     f"score {SMALL} run/held-out.jsonl --out scored",
     f"knockout {SMALL} run/held-out.jsonl --scores run --detectors locos --out knockout",
     f"rank {SMALL} run/held-out.jsonl --heads run",
+    f"trace {SMALL} run --heads L1H2",
+    f"cite {SMALL} run/held-out.jsonl --out cited",
+    "look openai-community/gpt2 Paris --out look.html",
+    "patch openai-community/gpt2 pairs.csv --out patched",
     "report run",
     "export run --detector wu --format wu --out wu.json",
     "train --seed 3 --out toy",
@@ -22,6 +27,12 @@ COMMANDS = [
 ]
 
 with tempfile.TemporaryDirectory() as folder:
+    pair = "When Tom met Anna there {} gave it to"
+    rows = [
+        "prompt,baseline,target,against",
+        f"{pair.format('Anna')},{pair.format('Tom')}, Tom, Anna",
+    ]
+    Path(folder, "pairs.csv").write_text("\n".join(rows))
     for words in [["-c", "import lensheads"], *(["-m", "lensheads", *c.split()] for c in COMMANDS)]:
         start = time.perf_counter()
         subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True)

@@ -31,6 +31,10 @@ def many(count):
     return [lh.Item(f"Rain fell. Box {i} is red.", "red", "Hue?", "red") for i in range(count)]
 
 
+def other(item):
+    return replace(item, context="X" + item.context[1:])
+
+
 def large_result(count):
     """Four detectors' scores for 80 layers of 64 heads."""
     trials = tuple(Trial(i, str(i), None, "", "", "", 1) for i in range(count))
@@ -65,6 +69,23 @@ CASES = {
     "trace, tokens": at_length(lambda x: lh.trace(model, x, heads).by_sentence()),
     "attribute, tokens": at_length(lambda x: lh.attribute(model, x, "a", **quiet)),
     "force, tokens": at_length(lambda x: lh.force(model, x, {heads[0]: 1})),
+    "look, tokens": at_length(lambda x: lh.look(model, x).explore()),
+    "cite, tokens": at_length(lambda x: lh.cite(model, x, progress=False)),
+    "patch, tokens": at_length(lambda x: lh.patch(model, x, baseline=other(x), **quiet)),
+    "ablate everywhere, tokens": at_length(
+        lambda x: lh.ablate(model, x, heads, mode="zero", scope="everywhere", **quiet)
+    ),
+    "patch, items": (
+        (20, 200),
+        many,
+        lambda x: lh.patch(model, x, baseline=list(map(other, x)), **quiet),
+    ),
+    "needed_heads, items": ((24, 240), many, lambda x: lh.needed_heads(model, x, k=4, **quiet)),
+    "ablate, digit lists": (
+        (10_000, 100_000),
+        lambda n: lh.toys.all_lists()[:n],
+        lambda x: lh.ablate(toy, x, (0, 1), **quiet),
+    ),
     "needle_grid, tokens": ((3200, 32_000), int, lambda n: lh.needle_grid(model, lengths=n)),
     "rank, documents": (
         (20, 200),
@@ -78,6 +99,13 @@ CASES = {
     ),
     "ov_map, tokens": ((25, 250), range, lambda x: lh.ov_map(model, 1, 0, sources=x).verdict),
     "copy_scores, tokens": ((25, 250), range, lambda x: lh.copy_scores(model, x, **quiet)),
+    "qk_map, tokens": ((25, 250), range, lambda x: lh.qk_map(model, 1, 0, queries=x, keys=x)),
+    "top_tokens, tokens": ((25, 250), range, lambda x: lh.top_tokens(model, 1, 0, sources=x)),
+    "relation_scores, pairs": (
+        (25, 250),
+        lambda n: {i: i + 1 for i in range(n)},
+        lambda x: lh.relation_scores(model, x),
+    ),
     "read_items, items": (
         (2000, 20_000),
         lambda n: lh.write_items(many(n), fresh() / "items.jsonl"),

@@ -7,7 +7,6 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import lensheads as lh
-from lensheads.report.circuits import circuits_page
 
 HERE = Path(__file__).parent
 
@@ -25,16 +24,25 @@ def photograph(page, name, height):
 
 
 toy = lh.toys.max_digit()
-maps, qks = ([view(toy, 0, head) for head in range(4)] for view in (lh.ov_map, lh.qk_map))
-save(maps[0].plot(), "toy-ov")
-save(maps[0].token_only.plot_margins(), "toy-margins")
-save(qks[0].plot(), "toy-qk")
+save(lh.ov_map(toy, "L0H3").plot(), "toy-ov")
+save(lh.ov_map(toy, "L0H3").token_only.plot_margins(), "toy-margins")
+save(lh.qk_map(toy, "L0H3").plot(), "toy-qk")
 save(lh.attribute(toy, "37162", 7, against=6).plot(), "toy-attribution")
-photograph(circuits_page((1, 4), maps, qks), "ov-page", 960)
 
 gpt2 = lh.load("openai-community/gpt2")
-save(lh.copy_scores(gpt2, "names").plot(), "gpt2-copy-scores")
-save(lh.ov_map(gpt2, 9, 9).plot(), "gpt2-name-mover")
+names = [" Mary", " John", " Tom", " Anna", " Paul", " Sarah"]
+save(lh.ov_map(gpt2, "L9H9", sources=names).plot(), "gpt2-name-mover")
+photograph(lh.atlas(gpt2).explore("L9H1", colour="successor"), "atlas", 900)
+
+text = "When Mary and John went to the store, {} gave a drink to"
+photograph(lh.look(gpt2, text.format("John")).explore("L9H9"), "look", 860)
+asked = gpt2, text.format("John"), " Mary"
+pair = {"against": " John", "baseline": text.format("Mary")}
+save(lh.patch(*asked, **pair).plot(against=lh.attribute(*asked, **pair)), "direct-and-total")
+logits = lh.patch(*asked, **pair, into="logits")
+queries = lh.patch(*asked, **pair, into=["L9H9", "L9H6", "L10H0"], via="query")
+values = lh.patch(*asked, **pair, into=queries.top(4), via="value")
+save(lh.diagram(logits, queries, values, k=5), "diagram")
 
 model = lh.load("HuggingFaceTB/SmolLM2-135M-Instruct")
 fact = "The ferry leaves from the northern granite pier."
@@ -50,6 +58,16 @@ item = lh.Item(
 one = lh.score(model, item, own_answers=True)
 photograph(one.explore(), "explorer", 790)
 save(lh.trace(model, item, one["locos"].top(2) + one["qrhead"].top(1)).plot(), "trace")
+
+passages = [
+    "The Harbour Museum opened in 1987, in a former customs house.",
+    "Its café is on the second floor, and closes at five.",
+    "A ticket to the museum costs 14 euros.",
+    "The ferry to the island takes 45 minutes.",
+    "The museum's best-known exhibit is a Viking sword.",
+]
+chat = [{"role": "user", "content": "\n".join(passages) + "\n\nWhat does a ticket cost?"}]
+photograph(lh.cite(model, chat, passages).explore(), "cite", 700)
 
 detection, held_out = (
     lh.needle_grid(
