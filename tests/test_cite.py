@@ -34,11 +34,16 @@ def logprobs(hf, text, answer, hide=None, start=None):
     if hide is None:
         logits = hf(ids).logits
     else:
-        mask, positions = torch.ones_like(ids), torch.arange(ids.shape[1])[None, start:]
+        mask, positions = torch.ones_like(ids), torch.arange(ids.shape[1])[None]
         mask[0, hide.start : hide.stop] = 0
         cache = hf(ids[:, :start], use_cache=True).past_key_values
-        options = {"attention_mask": mask, "position_ids": positions, "past_key_values": cache}
-        logits = hf(ids[:, start:], **options).logits
+        # Jamba's cache loses its state when it is given several tokens.
+        size, pieces = 1 if hf.config.model_type == "jamba" else ids.shape[1], []
+        for first in range(start, ids.shape[1], size):
+            new = slice(first, first + size)
+            options = {"attention_mask": mask[:, : new.stop], "position_ids": positions[:, new]}
+            pieces.append(hf(ids[:, new], past_key_values=cache, **options).logits)
+        logits = torch.cat(pieces, dim=1)
     return logits[0, -len(target) - 1 : -1].log_softmax(-1)[range(len(target)), target]
 
 
@@ -69,7 +74,7 @@ def test_drop_is_what_a_mask_gives_and_push_is_the_direct_effect(loaded, family)
     for index, passage in enumerate(PASSAGES):
         close(cited.heads(index).values, credit[..., place(passage)].sum(dim=-1))
         close(cited.push[index], credit[..., place(passage)].nansum())
-    assert any("recurrent" in note for note in cited.notes) == (family == "qwen3.5")
+    assert any("recurrent" in note for note in cited.notes) == (family in ("qwen3.5", "jamba"))
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "mistral", "qwen3.5"])
