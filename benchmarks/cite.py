@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import SMALL, bare_pass, plain, seconds, table
+from common import SMALL, bare_pass, plain, seconds, stock_kernels, table, with_onednn
 from sklearn.linear_model import Lasso
 from sklearn.preprocessing import StandardScaler
 
@@ -181,6 +181,7 @@ def speed(model, name, articles, length, repeats):
     spare = length - len(read_prompt(model, messages("", asked["question"])).ids)
     text = model.tokenizer.decode(model.tokenizer.encode(text, add_special_tokens=False)[:spare])
     chat, answer = messages(text, asked["question"]), asked["answers"][0]["text"]
+    stock_kernels()
     stock, prompt = plain(name), read_prompt(model, chat)
     places = [source.positions for source in find_sources(Vocabulary(model), prompt, text)]
     [case] = cases_of([replace(prompt, target=Vocabulary(model).split(answer))])
@@ -198,9 +199,10 @@ def speed(model, name, articles, length, repeats):
     routes = {
         "bare pass": lambda: bare_pass(stock, torch.tensor([case.ids])),
         "cite": cite,
+        "cite, with oneDNN": with_onednn(cite),
         "cite, pushes alone": partial(cite, measure=0),
     }
-    cite()
+    routes["cite, with oneDNN"]()
     times = seconds(routes, repeats) | seconds({"ContextCite's method": context_cite}, 1)
     table(f"{name}, {len(prompt.ids):,} tokens, {len(places)} sentences", times, "bare pass")
 
