@@ -6,6 +6,7 @@ This is LOCOS's credit, in real logits: u_y is the token's unembedding less the 
 back through the final norm. Each layer's credits are summed by source as the layer goes by.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -16,8 +17,11 @@ from torch import Tensor
 from lensheads.causal.cases import Case
 from lensheads.engine.prefix import PrefixCache
 from lensheads.engine.suffix import SuffixRun
+from lensheads.errors import LensheadsError
 from lensheads.models.adapter import FINAL_SCALE
 from lensheads.models.recorder import AttentionRecorder, LayerAttention
+
+MAX_PUSHES = 500_000_000  # 2 GB
 
 
 @torch.no_grad()
@@ -25,6 +29,12 @@ def pushes(
     prefix: PrefixCache, case: Case, sources: Sequence[range]
 ) -> Float[Tensor, "step source layer head"]:
     adapter, prefix = prefix.adapter, prefix.fork()
+    shape = len(case.steps), len(sources), *adapter.shape
+    if math.prod(shape) > MAX_PUSHES:
+        raise LensheadsError(
+            f"{shape[0]:,} tokens of answer and {shape[1]:,} sources make {math.prod(shape):,} "
+            f"pushes by head; the limit is {MAX_PUSHES:,}. Give part=, or fewer and longer passages."
+        )
     if prefix.cache is not None:  # only the answer's steps need their attention recorded
         prefix.extend([case.ids[prefix.width : case.steps[0]]])
     run = SuffixRun(prefix, [case.ids], last=[case.steps[-1]])
@@ -34,7 +44,7 @@ def pushes(
     toward = adapter.through_final_norm(centred[None], torch.ones(()))
     owners = torch.tensor([index for index, source in enumerate(sources) for _ in source])
     positions = torch.tensor([position for source in sources for position in source])
-    push = torch.full((len(case.steps), len(sources), *adapter.shape), torch.nan)
+    push = torch.full(shape, torch.nan)
 
     def add_up(seen: LayerAttention) -> None:
         seen, device = seen.at(steps), seen.pattern.device

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
@@ -61,7 +62,7 @@ class Citation:
         """The answer's log-probability on the whole prompt, less that of `against`."""
         return float(self.logprob_by_token[self._cited].sum())
 
-    @property
+    @cached_property
     def push_by_token(self) -> Float[Tensor, "step source"]:
         return self.push_by_head.nansum(dim=(2, 3))
 
