@@ -33,7 +33,7 @@ def pushes(
     if math.prod(shape) > MAX_PUSHES:
         raise LensheadsError(
             f"{shape[0]:,} tokens of answer and {shape[1]:,} sources make {math.prod(shape):,} "
-            f"pushes by head; the limit is {MAX_PUSHES:,}. Give part=, or fewer and longer passages."
+            f"pushes by head; the limit is {MAX_PUSHES:,}. Give part=, or fewer passages."
         )
     if prefix.cache is not None:  # only the answer's steps need their attention recorded
         prefix.extend([case.ids[prefix.width : case.steps[0]]])
