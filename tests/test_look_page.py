@@ -96,7 +96,7 @@ def test_a_page_that_is_cut_keeps_the_largest_cells_and_says_so(visit, llama, mo
 def test_the_longest_whole_prompt_and_a_longer_one_stay_under_ten_megabytes(llama):
     ids = torch.randint(256, (1000,), generator=torch.Generator().manual_seed(0))
     for view in lh.look(llama, ids[:512]), lh.look(llama, ids, positions=slice(None)):
-        assert 5e6 < len(view.explore()._repr_html_().encode()) < 10e6
+        assert 2e6 < len(view.explore()._repr_html_().encode()) < 10e6
 
 
 @pytest.mark.parametrize("size", [CELL, PHONE])

@@ -5,7 +5,19 @@ import warnings
 
 import typer
 
-from lensheads.cli import circuits, cite, demo, export, knockout, patch, rank, scoring, trace, train
+from lensheads.cli import (
+    circuits,
+    cite,
+    demo,
+    export,
+    knockout,
+    look,
+    patch,
+    rank,
+    scoring,
+    trace,
+    train,
+)
 from lensheads.errors import LensheadsError
 
 app = typer.Typer(
@@ -16,6 +28,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    look.look,
     cite.cite,
     scoring.score,
     scoring.sweep,

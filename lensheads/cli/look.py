@@ -28,6 +28,7 @@ def look(
         str | None, Option(help="Those to keep: 100:140 or 5,9,-1. Past 512 tokens, the last 32.")
     ] = None,
     head: Annotated[str | None, Option(help="The head to open on, such as L9H9.")] = None,
+    chat_template: c.ChatTemplate = None,
     overwrite: c.Overwrite = False,
     device: c.Device = None,
     dtype: c.Dtype = None,
@@ -39,12 +40,13 @@ def look(
     from lensheads.results.head import as_head
 
     prompt, kept = _prompt(text, file), _positions(positions)
+    template = c.template_of(None, None, chat_template)
     chosen = None if head is None else as_head(head)
     with files.output(out, overwrite=overwrite):
         loaded = c.load(model, device, dtype, device_map)
         if task_of(loaded) and isinstance(prompt, str):
             prompt = c.listed(prompt, "A toy's prompt", int)
-        view = lh.look(loaded, prompt, target, against=against, positions=kept)
+        view = lh.look(loaded, prompt, target, against=against, positions=kept, template=template)
         path = view.explore(chosen).save(out, overwrite=overwrite)
     _show(view, chosen)
     c.say(f"\nEvery position and head: {path}")

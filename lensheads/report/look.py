@@ -24,6 +24,7 @@ LEADERS, OPPONENTS = 8, 4  # heads with the highest and lowest pushes at each po
 TOKENS = 6  # promoted, and as many suppressed
 _MOST_ROWS = 640
 _ROW_BYTES, _HEAD_BYTES, _CELL_BYTES = 4000, 6, 16  # about what each takes in the page
+_FAINT = 2e-3  # of attention, or of the largest push at a position
 _FAVOUR = 10  # for the cells of leading heads and of the first position shown, if not all fit
 
 
@@ -79,12 +80,13 @@ def _featured(pushes: Float[Tensor, "layer head"], asked: Head | None) -> set[He
 def _row(look: Look, row: int) -> dict[str, Any]:
     label, goal, position = look.vocabulary.label, look.goals[row], look.positions[row]
     predicted = look.forecast.ids[row, :5].tolist()
+    following = [goal.token] if position in look.targets else look.ids[position + 1 : position + 2]
     return {
         "position": position,
-        "token": label(look.ids[position]),
+        "token": look.tokens[position] or "…",
         "predicted": list(map(label, predicted)),
         "probabilities": look.forecast.probabilities[row, :5].tolist(),
-        "right": look.ids[position + 1 : position + 2] == predicted[:1],
+        "right": following == predicted[:1],
         "goal": [label(token) for token in (goal.token, goal.rival) if token is not None],
         "probability": look.forecast.goal_probabilities[row],
         "given": position in look.targets,
@@ -129,7 +131,7 @@ def _cells(
         blocks[str(layer)] = _block(attention, push, weights[layer], reach, for_each)
         mean += attention.mean(dim=0) / len(run.layers)
         summed += push.sum(dim=0)
-    blocks["all"] = _block(mean, summed, torch.ones(()), reach, for_all)
+    blocks["all"] = _block(mean, summed, torch.tensor(_FAVOUR), reach, for_all)
     return {"cells": blocks}
 
 
@@ -143,8 +145,9 @@ def _block(
     """The cells with the most attention, or the most push beside their row's largest head's."""
     size = (weights * torch.maximum(attention.abs(), push.abs() / reach)).flatten()
     places = size.nonzero()[:, 0]
-    if not (whole := len(places) <= most):
-        places = size.topk(most, sorted=False).indices.sort().values
+    if not (whole := len(places) <= most // 3):  # a large page does not carry faint cells
+        largest = size.topk(min(most, len(size)), sorted=False)
+        places = largest.indices[largest.values > _FAINT].sort().values
     return {
         "whole": whole,
         "places": base64.b64encode(places.numpy().astype("<u4").tobytes()).decode(),

@@ -7,7 +7,7 @@ const totalsOf = (row) => TOTALS.subarray(row * HEADS, (row + 1) * HEADS);
 const PRESENT = headNames().filter((_, index) => !Number.isNaN(TOTALS[index]));
 const token = (text) => make("span", { class: "token" }, visible(text));
 const goalOf = (row) => data.rows[row].goal.flatMap((text, i) => [i ? " minus " : "", token(text)]);
-const chance = (share) => (share < 0.01 ? `${(100 * share).toPrecision(1)}%` : share > 0.99 ? ">99%" : percent(share));
+const chance = (share) => (share < 1e-4 ? "<0.01%" : share < 0.01 ? `${(100 * share).toPrecision(1)}%` : share > 0.99 ? ">99%" : percent(share));
 const pair = (text, value) => make("span", { class: "pair" }, token(text || "…"), " ", make("small", {}, value));
 const scaleOf = (kind, reach) => (kind === "push" ? scale(reach, data.unit) : scale(reach, kind, false));
 const goTo = (position) => POSITIONS.includes(position) && go({ at: position });
@@ -56,10 +56,9 @@ function fillBox(box, text, shown) {
 
 function drawPrompt(row) {
   const text = run.draw([], { choose: goTo, chosen: POSITIONS[row] }), rows = new Map(data.rows.map((r) => [r.position, r]));
-  for (const span of [...text.children]) {
+  for (const span of text.children) {
     const held = rows.get(Number(span.dataset.position));
     if (!held) continue;
-    if (span.textContent.includes("\n")) span.after(make("br", {}));
     span.textContent = visible(span.textContent.replaceAll("↵\n", "\n"));
     span.classList.remove("later");
     span.classList.toggle("right", held.right);
@@ -116,12 +115,13 @@ function drawSources({ head, source, colour: shown }, row, kind) {
   }
   const strongest = values.findLastIndex((value) => Math.abs(value) >= 0.999 * later);
   fillBox(byId(kind), text, shown === kind ? ".chosen" : `[data-position="${strongest}"]`);
-  const leaders = cellsOf(head, row).sort((a, b) => Math.abs(b[kind]) - Math.abs(a[kind])).slice(0, 4).map((cell) => {
+  const worthNaming = cellsOf(head, row).filter((cell) => Math.abs(cell[kind]) > reach / 50);
+  const leaders = worthNaming.sort((a, b) => Math.abs(b[kind]) - Math.abs(a[kind])).slice(0, 4).map((cell) => {
     const link = make("a", { title: `Position ${cell.source}` }, pair(data.tokens[cell.source], number(cell[kind])));
     link.onclick = () => go({ colour: kind, source: cell.source });
     return link;
   });
-  byId(`${kind}-key`).replaceChildren(scaleOf(kind, reach), make("div", {}, "Largest:", leaders), notes.join(" "));
+  byId(`${kind}-key`).replaceChildren(scaleOf(kind, reach), leaders.length ? make("div", {}, "Largest:", leaders) : "", notes.join(" "));
 }
 
 /** A featured head's promoted and suppressed tokens, each as [text, logit]. */
