@@ -108,7 +108,9 @@ def test_text_stays_text_and_the_page_fits(visit, llama, size):
 
 
 def test_types_edits_and_layers_without_heads(visit, loaded, monkeypatch):
-    monkeypatch.setattr("lensheads.circuits.look.type_labels", lambda _: {"L3H1": "induction"})
+    monkeypatch.setattr(
+        "lensheads.circuits.head_types.type_labels", lambda _: {"L3H1": "induction"}
+    )
     model = loaded("qwen3.5")
     with lh.removed(model, "L1H0"):
         view = lh.look(model, TEXT, positions=[2, 7])

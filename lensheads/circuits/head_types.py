@@ -5,6 +5,9 @@ type is its mean attention, over that second copy, to the place that defines the
 pass over a few short rows.
 """
 
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -88,6 +91,19 @@ def type_labels(model: Model) -> dict[str, str]:
             except LensheadsError:
                 return {}
         return dict(_LABELS[model][1])
+
+
+@dataclass(frozen=True)
+class TypeFinder:
+    """Head types take a run of their own, which waits until a page or a pickle needs them."""
+
+    model: Any
+
+    def __call__(self) -> dict[str, str]:
+        return type_labels(self.model)
+
+    def __reduce__(self) -> Any:
+        return partial, (dict, self())
 
 
 def _measure(adapter: ModelAdapter, length: Count | None, seed: int) -> HeadTypes:

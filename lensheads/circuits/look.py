@@ -8,8 +8,6 @@ between the wanted rows are only prefilled, so memory grows with the length and 
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,7 +16,7 @@ import torch
 from torch import Tensor
 
 from lensheads.aliases import Counts, Model, OnePrompt, Target, TemplateLike
-from lensheads.circuits.head_types import type_labels
+from lensheads.circuits.head_types import TypeFinder
 from lensheads.circuits.look_run import RecordedRun, joined
 from lensheads.engine.prefill import Prefiller, common_beginning
 from lensheads.engine.suffix import SuffixRun
@@ -79,7 +77,7 @@ def look(
         edits=list(map(repr, adapter.edits)),
         run=recording.result(),
         vocabulary=_without_model(vocabulary),
-        find_types=_TypeFinder(model),
+        find_types=TypeFinder(model),
     )
 
 
@@ -180,16 +178,3 @@ def _without_model(vocabulary: Vocabulary) -> Vocabulary:
         light.label(0)  # reads the names while the model is there
     light.model, light.task = SimpleNamespace(tokenizer=vocabulary.model.tokenizer), None
     return light
-
-
-@dataclass(frozen=True)
-class _TypeFinder:
-    """Head types take a run of their own, which waits until a page or a pickle needs them."""
-
-    model: Any
-
-    def __call__(self) -> dict[str, str]:
-        return type_labels(self.model)
-
-    def __reduce__(self) -> Any:
-        return partial, (dict, self())
