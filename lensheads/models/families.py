@@ -62,7 +62,7 @@ _GEMMA4 = Family(
 )
 _NO_ATTENTION = Family("it is a recurrent model with no attention heads")
 _HIDDEN = Family("TransformerLens has no hooks inside its attention layers")
-_UNKNOWN_GATE = Family("it gates each head's output, and TransformerLens has no hook on the gate")
+_UNKNOWN_GATE = Family("it gates each head's output in a way that lensheads does not follow")
 
 # By the `model_type` of a Hugging Face config; for a multimodal model, that of its text side.
 FAMILIES = {
