@@ -47,8 +47,9 @@ def _first_parameter(function):
     return None if has_none else next(iter(inspect.signature(function).parameters), None)
 
 
-def test_bfloat16_stays_near_float32_in_every_call(folder_of, llama):
-    half = lh.load(folder_of("llama"), device="cpu", dtype="bfloat16")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_stays_near_float32_in_every_call(folder_of, llama, dtype):
+    half = lh.load(folder_of("llama"), device="cpu", dtype=dtype)
     for name, call in (CALLS | BACKWARD).items():
         for ours, theirs in zip(call(half), call(llama), strict=True):
             assert_near(ours, theirs, name)

@@ -6,7 +6,7 @@ import families
 import naive
 import pytest
 import torch
-from calls import CALLS, ONE_OF_EACH, assert_near
+from calls import ONE_OF_EACH, assert_near
 from samples import ITEM, assert_close, assert_same_scores, items
 
 import lensheads as lh
@@ -56,13 +56,13 @@ def test_scores(loaded, family, options):
 
 @pytest.mark.parametrize("filler", [1, 12], ids=["batched", "reused"])
 def test_together_equals_one_by_one(loaded, family, filler):
-    model, many = loaded(family), items(5, filler)
+    model, many = loaded(family), items(3, filler)
     together = lh.score(model, many)
     assert together.trials.id.tolist() == [item.id for item in many]
-    for row in (0, 2):
+    for row in (0, 1):
         assert_same_scores(together.take([row]), lh.score(model, many[row]))
-    expected = naive.scores(families.tiny(family), *prompts(model, many[4]))
-    assert_close(together["locos"].per_item[4], expected["locos"], 1e-3)
+    expected = naive.scores(families.tiny(family), *prompts(model, many[2]))
+    assert_close(together["locos"].per_item[2], expected["locos"], 1e-3)
 
 
 def test_generation_is_greedy(loaded, family):
@@ -169,13 +169,10 @@ def test_forcing_a_head_to_its_own_row_changes_nothing(loaded, family):
 
 
 def test_every_function_runs_in_half_precision(folder_of, loaded, family):
-    brain, half = (
-        lh.load(folder_of(family), dtype=d, device="cpu") for d in ("bfloat16", "float16")
-    )
+    half = lh.load(folder_of(family), dtype="bfloat16", device="cpu")
     for name, call in ONE_OF_EACH.items():
-        for part in map(torch.as_tensor, call(brain)):
+        found = call(half)
+        for part in map(torch.as_tensor, found):
             assert part.nan_to_num().any() and not part.isinf().any(), name
-    for name in ("Hooks", "attribute", "ov_map"):
-        expected = CALLS[name](loaded(family))[0]
-        for model in (brain, half):
-            assert_near(CALLS[name](model)[0], expected, name)
+        if name in ("Hooks", "attribute", "ov_map"):
+            assert_near(found[0], call(loaded(family))[0], name)

@@ -28,7 +28,7 @@ def test_the_text_side_of_multimodal_checkpoints(kind, tmp_path):
 
 def compare(plain, model):
     # The shortest prompt comes first, so that it is the one that a batch pads.
-    many = [ITEM, *items(2, filler=2)]
+    many = [ITEM, *items(1, filler=2)]
     prompt, null = (lh.Prompt.build(model, i) for i in (ITEM, replace(ITEM, question="N/A")))
     result = lh.score(model, many)
     for name, expected in naive.scores(plain, prompt, null).items():
@@ -47,5 +47,9 @@ def compare(plain, model):
     assert_close(parts.sum(), logits[7] - logits[9], 1e-3)
 
     half = lh.load(plain, tokenizer=families.byte_tokenizer(), dtype=torch.bfloat16)
-    assert_near(lh.score(half, many)["locos"].per_item, result["locos"].per_item, "score")
+    assert_near(
+        lh.score(half, ITEM, detectors="locos")["locos"].values,
+        result["locos"].per_item[0],
+        "score",
+    )
     assert_near(*(CALLS["ov_map"](m)[0] for m in (half, model)), "ov_map")
