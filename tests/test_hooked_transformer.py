@@ -120,3 +120,30 @@ def test_a_users_own_digit_model():
 def test_loading_says_that_it_needs_version_4(call):
     with pytest.raises(lh.LensheadsError, match="needs TransformerLens 4"):
         call()
+
+
+def test_patching_looking_and_edits(model):
+    own, other = torch.arange(12)[None], torch.arange(12)[None].index_fill(1, torch.tensor(4), 99)
+    theirs = model.run_with_cache(other)[1]["z", 0]
+
+    def take(z, hook):
+        z[:, :, 2] = theirs[:, :, 2]
+
+    intact, patched = (
+        model.run_with_hooks(own, fwd_hooks=hooks)[0, -1].detach()
+        for hooks in ([], [("blocks.0.attn.hook_z", take)])
+    )
+    found = lh.patch(model, own, 5, against=6, baseline=other)
+    assert_close(found.values[0, 2], (intact - patched)[5] - (intact - patched)[6], 1e-3)
+    assert lh.patch(model, own, 5, baseline=other, into="L1H0").values[0].ne(0).all()
+    pattern = model.run_with_cache(own)[1]["pattern", 1][0, 3]
+    assert_close(lh.look(model, own).pattern("L1H3").values, pattern)
+
+    with lh.edited(model, lh.Edit("residual", 1, positions=13, scale=-3)):
+        written = model.generate(
+            own, max_new_tokens=4, do_sample=False, stop_at_eos=False, verbose=False
+        )
+        written = written.clone()  # generation runs in inference mode
+        edited = model(written)[0]
+    assert torch.equal(edited[11:-1].argmax(-1), written[0, 12:])
+    assert (edited - model(written)[0]).abs().amax(-1).gt(1e-4).tolist()[12:14] == [False, True]
