@@ -1,5 +1,7 @@
 """The citation page in a browser: its numbers are the library's."""
 
+from dataclasses import replace
+
 import pytest
 from browsing import MARKUP, PHONE, back, fits, near, shown, titled
 
@@ -46,7 +48,9 @@ def test_choosing_a_part_of_the_reply(visit, cited, framed):
 
 
 def test_choosing_a_source_and_a_head(visit, cited):
-    tab = visit(cited.part("14").explore(), size=PHONE)
+    typed = replace(cited, find_types=lambda: {"L1H2": "induction"})
+    tab = visit(typed.part("14").explore(), size=PHONE)
+    assert "induction" in tab.get_attribute('[data-head="L1H2"]', "title")
     part, source = cited.part("14"), cited.part("14").top(4)[-1]
     tab.locator(f'#prompt [data-source="{source}"]').dispatch_event("click")
     assert titled(tab, "[data-head]") == near(part.heads(source).values.flip(0).flatten())

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from lensheads.aliases import Count, Model, OnePrompt, Target, TemplateLike
 from lensheads.causal.cases import Case, cases_of, prefilled
+from lensheads.circuits.head_types import TypeFinder
 from lensheads.citing.drop import deleted, hidden
 from lensheads.citing.push import pushes
 from lensheads.citing.sources import Source, find_sources
@@ -148,6 +149,7 @@ def _citation(
         logprob_by_token=torch.cat(intact),
         deleted=bool(delete),
         edits=list(map(repr, adapter.edits)),
+        find_types=TypeFinder(adapter.model),
     )
 
 

@@ -40,6 +40,7 @@ def entry_of(cited: Citation, name: str = "", cells: int = HEAD_CELLS) -> dict[s
     return {
         "name": name,
         "shape": [layers, heads],
+        "types": cited.find_types(),
         "sources": cited.sources,
         "prompt": _stretches(cited),
         "reply": cited.reply,
@@ -60,6 +61,7 @@ def _page(
 ) -> Page:
     layers, heads = entries[0]["shape"]
     data = {"layers": layers, "heads": heads, "entries": entries, "matters": MATTERS}
+    data["types"] = entries[0]["types"]
     context: dict[str, Any] = {"model": model, "shown": len(entries), "total": total}
     return Page.render("cite.html", data=data, start=start, summary=summary, **context)
 

@@ -1,6 +1,7 @@
 """What an answer owes to each source."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -47,6 +48,7 @@ class Citation:
     logprob_by_token: Float[Tensor, " step"]
     deleted: bool  # whether a drop comes from deleting the source, or from hiding it
     edits: list[str]  # those of `lh.edited` under which this was made
+    find_types: Callable[[], dict[str, str]]  # for the page, which names the heads' types
     remarks: list[str] = field(default_factory=list)
 
     @property
