@@ -168,7 +168,10 @@ def lesson_4(n):
     yield "is far larger", n.copied["locos"].values.max() > 3 * locos.values.max()
     yield "`qrhead` keeps more", kept["qrhead"] > kept["locos"]
     yield "so are most of the heads that find the sentence", kept["qrhead"] > 5
-    yield "the leader of `locos` is middling under `qrhead`", locos.top(1)[0] not in qrhead.top(10)
+    yield (
+        "the leader of `locos` is not in the top ten of `qrhead`",
+        locos.top(1)[0] not in qrhead.top(10),
+    )
     yield "the second head of `qrhead` pushes *against*", locos.values[qrhead.top(2)[1]] < 0
     yield "push *away* from the answer", n.copied["locos"].values.min() < -0.5
 
@@ -193,6 +196,7 @@ def lesson_5(n):
     yield "12 items cannot tell", len(n.held_out) == 12
     yield "(dotted) do little", random > 0.7 * curves.intact_accuracy > 2 * own
     yield "rises only a little", all(loss[-1] < 1.2 * loss[0] for loss in curves.text_loss.values())
+    yield "as it does under `locos`", curves.recall["locos"][-1] < 0.7 * curves.recall["locos"][0]
     yield "It finds both", found == [1, 2]
     yield "shares a telling word", (words[0] & words[2]) | (words[1] & words[3]) <= {"the", "to"}
 
@@ -248,7 +252,7 @@ def lesson_7(n):
         n.without["previous-token"].values[n.types["previous-token"].top(7)[-1]] > 1 / 3,
     )
     yield "Some lists survive even that", n.cut.accuracy > 0
-    yield "more than ten clear induction heads", len(induction) > 10
+    yield "more than ten heads look that way", (n.types["induction"].values > 1 / 3).sum() > 10
 
 
 def lesson_8(n):
