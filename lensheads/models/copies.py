@@ -75,7 +75,7 @@ def adds_bos(tokenizer: Any) -> bool:
 
 def split_weights(bridge: Any) -> list[nn.Parameter]:
     """The joint query, key and value matrices that the bridge has copied apart, as on Pythia."""
-    found = []
+    found: list[nn.Parameter] = []
     for attention in (block.attn for block in bridge.blocks if "attn" in block.submodules):
         if (joint := getattr(attention, "qkv", None)) is not None:
             storages = {part.weight.untyped_storage() for part in (joint, attention.q)}
