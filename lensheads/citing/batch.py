@@ -108,8 +108,10 @@ def _arguments(model: Any, asked: Asked, settings: Settings) -> Record:
             "answer": answer,
             "against": answer and asked.against,
         }
-    texts = asked.context, [], asked.question, asked.answer_prefix, answer
-    return shared | {"prompt": replace(PromptTemplate.of(model, template).fill(*texts), item=asked)}
+    filled = PromptTemplate.of(model, template).fill(
+        asked.context, [], asked.question, asked.answer_prefix, answer
+    )
+    return shared | {"prompt": replace(filled, item=asked)}  # which spells its `against`
 
 
 def _check(model: Any, arguments: Record) -> None:
