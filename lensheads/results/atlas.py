@@ -1,6 +1,5 @@
 """A whole model's OV maps, and what each says about each head."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +20,7 @@ from lensheads.plots.circuits import head_maps
 from lensheads.results.head import Head, as_heads
 from lensheads.results.head_types import HeadTypes
 from lensheads.results.logit_map import describe_tokens
+from lensheads.results.named import NamedScores
 from lensheads.results.ov import FIGURES, OVMap
 from lensheads.results.qk import AnswerQKMap
 from lensheads.results.scores import HeadScores
@@ -34,7 +34,7 @@ _DRAWN = 8  # and with more than this, no HTML figures, since each holds plotly.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Atlas(Mapping[str, HeadScores]):
+class Atlas(NamedScores):
     """A mapping to every head's scores, from "copying", "suppression", each relation and each type.
 
     Copying is the mean diagonal margin, and suppression is that of the negated map.
@@ -48,18 +48,11 @@ class Atlas(Mapping[str, HeadScores]):
     qks: dict[Head, AnswerQKMap]  # on a toy
     missing: dict[str, str]  # what this model has no scores for, and why
 
+    _named = "score"
+
     @property
     def heads(self) -> list[Head]:
         return list(self.maps[COPYING])
-
-    def __getitem__(self, name: str) -> HeadScores:
-        return self._scores[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._scores)
-
-    def __len__(self) -> int:
-        return len(self._scores)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each mapped head, with all its scores and its verdict."""

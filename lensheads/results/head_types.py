@@ -1,6 +1,5 @@
 """Every head's score for each type of head, and the type that it clearly has."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +8,7 @@ from plotly.graph_objects import Figure
 
 from lensheads.plots.heads import heatmaps
 from lensheads.results.head import Head
+from lensheads.results.named import NamedScores
 from lensheads.results.scores import HeadScores
 from lensheads.results.table import number
 
@@ -18,7 +18,7 @@ CLEAR = {"previous-token": 1 / 3, "duplicate-token": 1 / 3, "induction": 2 / 3, 
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class HeadTypes(Mapping[str, HeadScores]):
+class HeadTypes(NamedScores):
     """A mapping from "previous-token", "duplicate-token", "induction" and "sink" to scores."""
 
     model: str
@@ -27,14 +27,11 @@ class HeadTypes(Mapping[str, HeadScores]):
     tokens: list[list[str]]
     edits: list[str]
 
-    def __getitem__(self, name: str) -> HeadScores:
-        return self.scores[name]
+    _named = "type"
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.scores)
-
-    def __len__(self) -> int:
-        return len(self.scores)
+    @property
+    def _scores(self) -> dict[str, HeadScores]:
+        return self.scores
 
     @cached_property
     def labels(self) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Every detector's scores for a list of items, with the account of the run."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -23,6 +22,7 @@ from lensheads.plots.heads import heatmaps
 from lensheads.results import grading, store
 from lensheads.results.compare import compare
 from lensheads.results.facts import FactScores
+from lensheads.results.named import NamedScores
 from lensheads.results.rows import row_of, rows_of
 from lensheads.results.scores import HeadScores, by_length_and_depth
 from lensheads.results.table import Table
@@ -32,7 +32,7 @@ from lensheads.resumable import differences
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Result(Mapping[str, HeadScores]):
+class Result(NamedScores):
     """A mapping from each detector's name to its `HeadScores`."""
 
     settings: dict[str, Any]
@@ -42,24 +42,7 @@ class Result(Mapping[str, HeadScores]):
     # For each trial with several facts, by its index: [2, detector, fact, layer, head].
     fact_terms: dict[int, Tensor] = field(default_factory=dict)
 
-    __eq__ = object.__eq__  # a Mapping's would compare tensors
-    __hash__ = object.__hash__
-
-    def __getitem__(self, name: str) -> HeadScores:
-        check_choice("detector", name, self._scores)
-        return self._scores[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._scores
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._scores)
-
-    def __len__(self) -> int:
-        return len(self._scores)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self._scores.get(name, default)
+    _named = "detector"
 
     @property
     def trials(self) -> pd.DataFrame:
