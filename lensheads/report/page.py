@@ -15,6 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
 from lensheads import files
+from lensheads.errors import LensheadsError
 from lensheads.report.sections import Section, packed_plotly
 
 _PAGES = Environment(
@@ -54,6 +55,11 @@ class Page:
         return cls(_PAGES.get_template(template).render(**shared, **context), summary)
 
     def save(self, path: files.PathLike, *, overwrite: bool = False) -> Path:
+        if (ending := Path(path).suffix.lower()) in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
+            raise LensheadsError(
+                f"A page is HTML, and cannot be saved as {ending}. End its name in .html. "
+                "For a picture, give a result's .plot() to lh.save_figure."
+            )
         return files.write_new(path, self.html, overwrite)
 
     def _repr_html_(self) -> str:
