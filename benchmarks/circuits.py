@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from common import extra_gigabytes, seconds, table
+from common import extra_gigabytes, seconds, stock_kernels, table
 
 import lensheads as lh
 from lensheads.circuits.pairs import Relation, ready_relations
@@ -100,6 +100,7 @@ def atlas(model="HuggingFaceTB/SmolLM2-1.7B-Instruct"):
     print(f"  the page has {page:.1f} MB, and the folder {whole:.1f} MB")
 
 
+stock_kernels()
 PARTS = {part.__name__: part for part in (toy, copying, relations, atlas)}
 for asked in sys.argv[1:] or PARTS:
     name, *options = asked.split("=")

@@ -42,6 +42,8 @@ from lensheads.models.recorder import AttentionRecorder
 SENTENCES, HALVES, REPLY = 20, 64, 24
 METHODS = ["mean attention", "ContextCite", "push", "drop", "every deletion"]
 
+SAMPLE = 12  # of ContextCite's passes, which are timed in place of all
+
 
 def messages(context, question):
     return [{"role": "user", "content": f"{context}\n\nQuestion: {question}"}]
@@ -188,12 +190,11 @@ def speed(model, name, articles, length, repeats):
 
     @torch.no_grad()
     def context_cite():
-        kept, logprobs = halves(len(places)), []
-        for keep in kept:
+        kept = halves(len(places))
+        for keep in kept[:SAMPLE]:
             ids = shortened(case, [places[i] for i in np.flatnonzero(~keep)]).ids
             logits = stock(torch.tensor([ids]), logits_to_keep=len(case.targets), use_cache=False)
-            logprobs.append(float(grade(logits.logits, [case.targets])[1]))
-        lasso(kept, logprobs, len(case.targets))
+            grade(logits.logits, [case.targets])
 
     cite = partial(lh.cite, model, chat, text, answer=answer, progress=False)
     routes = {
@@ -204,6 +205,7 @@ def speed(model, name, articles, length, repeats):
     }
     routes["cite, with oneDNN"]()
     times = seconds(routes, repeats) | seconds({"ContextCite's method": context_cite}, 1)
+    times["ContextCite's method"] *= len(halves(len(places))) / SAMPLE
     table(f"{name}, {len(prompt.ids):,} tokens, {len(places)} sentences", times, "bare pass")
 
 

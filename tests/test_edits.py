@@ -384,6 +384,7 @@ def test_a_knockout_continues(llama, tmp_path, monkeypatch):
         (lambda: lh.Edit("output", (0, 0), to=torch.ones(5, 1, 12)), "does not broadcast"),
         (lambda: lh.Edit("output", (0, 0), to=torch.ones(5)), "width of 5, not 12"),
         (lambda: lh.Edit("key", (0, 2), to=0), "heads from 0 to 1"),
+        (lambda: lh.Edit("mlp", 0, to=lambda x, hook: x), "activation alone"),
         (lambda: lh.Edit("mlp", 3, to=0), "from 0 to 2"),
         (lambda: lh.Edit("mlp", 0, to=lambda x: None), "must return a tensor"),
         (lambda: lh.Edit("output", (0, 0), to=torch.tanh), "cannot be split by source"),

@@ -237,6 +237,8 @@ def test_the_ioi_circuit_of_gpt2(real):
     options = {"against": " John", "baseline": text.format("Mary")}
     outputs = lh.patch(*asked, **options)
     assert {(8, 10), (8, 6), (5, 5), (9, 9)} < set(outputs.top(6))
+    assert outputs.right.all() and "never" not in outputs.summary
+    assert "never" in lh.patch(*asked[:2], "Mary", layers=11, **options).summary
     assert outputs.bottom(2) == [(10, 7), (11, 10)]
     movers = [(9, 9), (9, 6), (10, 0)]
     queries = lh.patch(*asked, into=movers, via="query", **options)

@@ -14,7 +14,6 @@ from lensheads.fingerprints import digest
 from lensheads.models.adapter import ModelAdapter
 from lensheads.resumable import Run
 
-
 _KEPT = "parts.safetensors"  # in the finished folder, so that the same call need not run again
 
 Tensors = dict[str, Tensor]

@@ -17,11 +17,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from lensheads.causal.cases import Case, measured, prefilled
+from lensheads.causal.cases import Case, graded, measured, prefilled
 from lensheads.causal.removal import baseline_run
 from lensheads.engine.edits import Edit
 from lensheads.engine.prefill import Prefiller
 from lensheads.engine.reruns import Reruns, Variant
+from lensheads.engine.suffix import SuffixRun
 from lensheads.models.sites import HEAD_SITES, heads_at
 from lensheads.results.head import Head
 
@@ -51,12 +52,16 @@ class Patcher:
         self.adapter, self.cases, self.request = prefiller.adapter, cases, request
         self._write = "attention" if request.site in HEAD_SITES else request.site
         rows, last = [case.ids for case in cases], [case.steps[-1] for case in cases]
-        self._reruns = Reruns(prefilled(prefiller, cases), rows, last, range(self.adapter.n_layers))
+        prefix = prefilled(prefiller, cases)
+        self._reruns = Reruns(prefix, rows, last, range(self.adapter.n_layers))
         self._own, self._other = self._reruns.intact, baseline_run(prefiller, others)
         homes = sorted({self._home(layer, request.site) for layer in request.layers})
         self._other.keep([(home, request.site) for home in homes])
         self._own.keep([(layer, self._write) for layer in request.layers if request.into])
-        self.unpatched = torch.stack([measured(self._own, cases), measured(self._other, others)])
+        metrics = measured(self._own, cases), measured(self._other, others)
+        right = graded(SuffixRun(prefix, rows, last=last), cases)[0]
+        # m on the prompts, m on their baselines, and whether the target is the top choice
+        self.unpatched = torch.stack([*metrics, right * torch.tensor([c.sign > 0 for c in cases])])
         self._spans = [range(case.start, self._own.length(row)) for row, case in enumerate(cases)]
 
     def layer(self, layer: int, width: int) -> Float[Tensor, "case head position"]:

@@ -96,7 +96,7 @@ def patch(
         falls, unpatched = _run(
             adapter, cases, others, request, len(positions or [0]), saved, progress
         )
-        if torch.allclose(*unpatched, rtol=0, atol=1e-6):
+        if torch.allclose(unpatched[0], unpatched[1], rtol=0, atol=1e-6):
             raise LensheadsError(
                 f"The baseline changes nothing: the {metric_name(prompts)} is "
                 f"{float(unpatched[0].mean()):.3g} on both. Change what decides the target."
@@ -111,7 +111,8 @@ def patch(
             metric=metric_name(prompts),
             target=target_label(vocabulary, prompts),
             per_prompt=_shaped(falls, prompts, request),
-            unpatched=unpatched,
+            unpatched=unpatched[:2],
+            right=unpatched[2].bool(),
             positions=positions,
             position_tokens=vocabulary.pieces(widest.ids)[widest.start :] if positions else [],
             groups=[prompt.prompt and prompt.prompt.item.group for prompt in prompts],
@@ -161,20 +162,23 @@ def _run(
     width: int,
     saved: Checkpoints,
     shown: bool,
-) -> tuple[Float[Tensor, "prompt layer head position"], Float[Tensor, "2 prompt"]]:
+) -> tuple[Float[Tensor, "prompt layer head position"], Float[Tensor, "3 prompt"]]:
+    """Each part's fall in m; and `Patcher.unpatched`."""
     heads = adapter.n_heads if request.site in HEAD_SITES else 1
     falls = torch.full((len(cases), adapter.n_layers, heads, width), torch.nan)
-    unpatched, prefiller = torch.zeros(2, len(cases)), Prefiller(adapter)
+    unpatched, prefiller = torch.zeros(3, len(cases)), Prefiller(adapter)
     work = sum(len(case.ids) - case.start for case in cases) * heads * len(request.layers) // 8
 
     def run_batch(batch: list[int], bar: Any) -> None:
         own, theirs = [cases[i] for i in batch], [others[i] for i in batch]
         patcher = cache(partial(Patcher, prefiller, own, theirs, request))  # unless all is saved
         unpatched[:, batch] = saved.get(f"{batch}", lambda: patcher().unpatched)
+
+        def falls_at(layer: int) -> Tensor:
+            return patcher().layer(layer, width)
+
         for layer in request.layers:
-            falls[batch, layer] = saved.get(
-                f"{batch} {layer}", lambda n=layer: patcher().layer(n, width)
-            )  # type: ignore[misc]
+            falls[batch, layer] = saved.get(f"{batch} {layer}", partial(falls_at, layer))
             bar.update(len(batch))
 
     with progress_bar("Patching", len(cases) * len(request.layers), work, shown=shown) as bar:

@@ -125,7 +125,9 @@ def _whole_words(text: str, span: Span) -> bool:
 def _misplaced(index: int, text: str, found: int, listed: int) -> LensheadsError:
     name = f"Passage {index}, {shorten(text)!r},"
     if not found:
-        return LensheadsError(f"{name} is not in the prompt. Give it as it stands there.")
+        return LensheadsError(
+            f"{name} is not in the prompt. Passages are not inserted: give each as it stands there."
+        )
     return LensheadsError(
         f"{name} occurs {counted(found, 'time')} in the prompt, and is listed "
         f"{counted(listed, 'time')}. List it once for each place, or add the words around it."

@@ -1,5 +1,6 @@
 """`lh.Edit`: a site, some heads, some positions of the prompt, and what to put there."""
 
+import inspect
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -52,6 +53,8 @@ class Edit:
             value = getattr(self, name)
             if value is not None and not (name == "to" and callable(value)):
                 object.__setattr__(self, name, self._tensor(name, value))
+        if callable(self.to) and not _takes_one_argument(self.to):
+            raise LensheadsError("The function given as to= must take the activation alone.")
 
     @cached_property
     def by_layer(self) -> dict[int, tuple[list[int], list[int]]]:
@@ -134,6 +137,16 @@ def first_position(edits: Iterable[Edit]) -> int:
 def first_layer(edits: Iterable[Edit], default: int) -> int:
     """Likewise the layers below this one."""
     return min((layer for edit in edits for layer in edit.by_layer), default=default)
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except ValueError:  # torch's own functions do not say
+        return True
+    except TypeError:
+        return False
+    return True
 
 
 def _layers(layers: Any) -> list[int]:

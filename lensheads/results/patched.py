@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from plotly.graph_objects import Figure
 from torch import Tensor
 
@@ -42,6 +42,7 @@ class Patched:
     target: str
     per_prompt: Float[Tensor, "prompt layer *rest"]
     unpatched: Float[Tensor, "2 prompt"]  # the metric on the prompts, and on their baselines
+    right: Bool[Tensor, " prompt"]  # whether the target is the top choice, with nothing patched
     positions: list[int] | None  # those of the last axis, in the prompt that has most
     position_tokens: list[str]  # that prompt's tokens there
     groups: list[Any]
@@ -145,15 +146,17 @@ class Patched:
         part = {"mlp": "each MLP's output", "residual": "the residual stream"}
         path = " into the logits" if self.into else ""
         if self.via:
-            path = f" into the {' and '.join(self.via)} of {shorten(', '.join(map(str, self.into or [])))}"
-        what = part.get(self.site, f"each head's {self.site}")
-        return f"Patching {what}{path} in {self.model} ({self.scope}, {counted(len(self.tokens), 'prompt')})"
+            receivers = shorten(", ".join(map(str, self.into or [])))
+            path = f" into the {' and '.join(self.via)} of {receivers}"
+        what, prompts = part.get(self.site, f"each head's {self.site}"), len(self.tokens)
+        return f"Patching {what}{path} in {self.model} ({self.scope}, {counted(prompts, 'prompt')})"
 
     @property
     def summary(self) -> str:
+        doubt = " The target is never the model's top choice; mind its leading space."
         return (
             f"Unpatched, the {self.metric} of {self.target} is {number(self.logit)}, "
-            f"and on the baseline {number(self.baseline_logit)}."
+            f"and on the baseline {number(self.baseline_logit)}.{'' if self.right.any() else doubt}"
         )
 
     def _by_head(self, values: Tensor) -> Float[Tensor, "layer head"]:
@@ -185,4 +188,5 @@ class Patched:
         )
 
     def __repr__(self) -> str:
-        return f"{self.title}.\n{self.summary}\nIts largest falls and rises:\n{as_text(self.largest())}"
+        largest = f"Its largest falls and rises:\n{as_text(self.largest())}"
+        return f"{self.title}.\n{self.summary}\n{largest}"
