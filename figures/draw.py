@@ -66,8 +66,9 @@ passages = [
     "The ferry to the island takes 45 minutes.",
     "The museum's best-known exhibit is a Viking sword.",
 ]
-chat = [{"role": "user", "content": "\n".join(passages) + "\n\nWhat does a ticket cost?"}]
-photograph(lh.cite(model, chat, passages).explore(), "cite", 700)
+question = "When did the museum open, and what does a ticket cost?"
+chat = [{"role": "user", "content": "\n".join(passages) + "\n\n" + question}]
+photograph(lh.cite(model, chat, passages, max_tokens=40).part("1987").explore(), "cite", 700)
 
 detection, held_out = (
     lh.needle_grid(

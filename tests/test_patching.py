@@ -250,6 +250,7 @@ def test_the_ioi_circuit_of_gpt2(real):
     with lh.removed(model, movers):
         backed = lh.attribute(*asked, against=" John")
     assert backed["L9H9"] == 0
+    assert backed.minus(intact)["L9H9"] == -intact["L9H9"]
     assert all(backed[head] > intact[head] + 0.2 for head in ("L10H10", "L11H2", "L10H7"))
     texts = [note.text for note in lh.diagram(outputs, queries).layout.annotations]
     assert {"L8H10", "L9H9", "logits", f"{queries.values[8, 10]:+.2f}"} <= set(texts)

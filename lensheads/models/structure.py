@@ -121,7 +121,7 @@ class ModelStructure:
 
     def carried(self, layer: int) -> float:
         """The factor with which whatever this layer adds to the stream reaches the final norm."""
-        return math.prod(self.stream_scales[layer:])
+        return math.prod(self.stream_scales[layer:], start=1.0)
 
     @cached_property
     def final_norm(self) -> Norm | None:

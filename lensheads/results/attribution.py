@@ -88,12 +88,17 @@ class Attribution:
         return pd.DataFrame(labels | {name: column.numpy() for name, column in columns.items()})
 
     def minus(self, other: "Attribution") -> "Attribution":
-        pairs = list(zip(self.sources or [], other.sources or [], strict=True))
-        aligned = all(ours.shape == theirs.shape for ours, theirs in pairs)
+        """Each part less its namesake in another attribution of as many inputs."""
+        if (other.shape, len(other.logits)) != (self.shape, len(self.logits)):
+            raise LensheadsError("These attributions have other models or numbers of inputs.")
+        names = list(dict.fromkeys(self.names + other.names))  # edits can add a part
+        pairs = list(zip(self.sources or [], other.sources or [], strict=False))
+        aligned = bool(pairs) and all(ours.shape == theirs.shape for ours, theirs in pairs)
         return replace(
             self,
             label=f"{self.label}, less the baseline's",
-            per_input=self.per_input - other.per_input,
+            names=names,
+            per_input=self._in_order(names) - other._in_order(names),
             logits=self.logits - other.logits,
             sources=[torch.sub(*pair) for pair in pairs] if aligned else None,
         )
@@ -115,6 +120,10 @@ class Attribution:
         label = self.label.removeprefix("mean ") + f", input {index}" * (len(self.tokens) > 1)
         title = f"What heads of {self.model} deliver from each token to the {label}"
         return source_map(self.by_token(heads, index=index), title)
+
+    def _in_order(self, names: list[str]) -> Float[Tensor, "input part"]:
+        parts = dict(zip(self.names, self.per_input.T, strict=True))
+        return torch.stack([parts.get(name, self.logits * 0) for name in names], dim=1)
 
     def __repr__(self) -> str:
         largest = self.to_frame().sort_values("value", key=abs, ascending=False).head(8)
