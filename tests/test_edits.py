@@ -399,3 +399,13 @@ def test_bad_edits(llama, make, message):
 def test_autocast_is_refused(llama):
     with torch.autocast("cpu"), pytest.raises(lh.LensheadsError, match="autocast"):
         lh.score(llama, ITEM)
+
+
+def test_hooks_give_their_result_after_the_users_hook_is_gone(llama):
+    prompt = lh.Prompt.build(llama, ITEM)
+    with llama.blocks[0].mlp.register_forward_hook(lambda _, args, out: out.flip(1)):
+        hooks = lh.Hooks(llama, prompt, detectors="locos")
+        llama.run_with_hooks(prompt.tokens, fwd_hooks=hooks.fwd_hooks)
+        expected = lh.score(llama, ITEM, detectors="locos")
+    assert_same_scores(hooks.result(), expected)
+    assert hooks.result().settings["hooks"] == expected.settings["hooks"] != []

@@ -50,17 +50,16 @@ class ModelAdapter(ModelStructure):
         with self.handle.held():
             self._points, self.modules = model.hook_dict, modules_of(model)
             self.edits: tuple[Any, ...] = self.handle.edits
-            self._user_hooks = list(hooking.user_hooks(self.handle, self.modules.items()))
+            # The user's hooks with their places, however they were attached.
+            self.user_hooks = [(place, table[key]) for place, table, key in self._find_user_hooks()]
 
-    @property
-    def user_hooks(self) -> list[tuple[str, Callable[..., Any]]]:
-        """The user's hooks with their places, however they were attached."""
-        return [(place, table[key]) for place, table, key in self._user_hooks]
+    def _find_user_hooks(self) -> list[tuple[str, dict[int, Any], int]]:
+        return list(hooking.user_hooks(self.handle, self.modules.items()))
 
     @property
     def hooked(self) -> bool:
         """A user's hook is owed whole prompts, one at a time, and every layer."""
-        return bool(self._user_hooks)
+        return bool(self.user_hooks)
 
     @property
     def keeps_cache(self) -> bool:
@@ -152,7 +151,7 @@ class ModelAdapter(ModelStructure):
     @contextmanager
     def inspecting(self, hooks: Sequence[Hook] = ()) -> Iterator[None]:
         """`running`, for a pass that is about the model itself, which no user's hook should see."""
-        with self.running(hooks), hooking.suspended(self._user_hooks):
+        with self.running(hooks), hooking.suspended(self._find_user_hooks() if self.hooked else []):
             yield
 
     def forward(
