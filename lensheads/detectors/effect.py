@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lensheads.detectors.detector import BaseDetector
 
@@ -23,14 +24,12 @@ Pattern = Float[Tensor, "batch position head source"]
 
 
 def gated(
-    fact: Int[Tensor, " fact"],
-    sources: Int[Tensor, " gated"],
-    gates: Float[Tensor, "head gated"],
-    pattern: Pattern,
+    fact: Int[Tensor, " fact"], gates: Float[Tensor, "head gated"], pattern: Pattern
 ) -> Pattern:
+    """`gates` are those of the first sources. The others stay open."""
     share = pattern[..., fact].sum(dim=-1, keepdim=True)
-    lost = pattern[..., sources] * share * (1 - gates.to(pattern.device))
-    return pattern.index_add(-1, sources.to(pattern.device), -lost.to(pattern.dtype))
+    shut = pad(1 - gates.to(pattern.device), (0, pattern.shape[-1] - gates.shape[-1]))
+    return (pattern * (1 - share * shut)).to(pattern.dtype)
 
 
 def log_odds(logits: Float[Tensor, "step vocab"], answer: Int[Tensor, " step"]) -> Tensor:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -48,12 +47,13 @@ class Editor:
         for row, shift in enumerate(self.shift):
             own = self._own[row].get((layer, site), ()) if self._own else ()
             groups[shared + own, shift if shared or own else 0].append(row)
-        order = torch.tensor([row for rows in groups.values() for row in rows])
-        blocks = list(activation[order].split(list(map(len, groups.values()))))
+        order = [row for rows in groups.values() for row in rows]
+        blocks = list(activation[_index(order)].split(list(map(len, groups.values()))))
         for index, (edits, shift) in enumerate(groups):
             for edit in edits:
                 blocks[index] = _applied(edit, layer, blocks[index], self.first - shift)
-        return blocks[0] if len(blocks) == 1 else torch.cat(blocks)[order.argsort()]
+        joined = blocks[0] if len(blocks) == 1 else torch.cat(blocks)
+        return joined[_index(sorted(range(len(order)), key=order.__getitem__))]
 
     def output_edits(self, layer: int, zeros: Activation) -> tuple[Tensor, Tensor] | None:
         """What the edits multiply the heads' outputs by, and what they add."""
@@ -85,13 +85,16 @@ def _applied(edit: Edit, layer: int, block: Activation, low: int) -> Activation:
     if not positions:
         return block
     heads, head_places = edit.by_layer[layer]
-    index = slice(None), _index([p - low for p in positions]), torch.tensor(heads)
-    old = block[index]
-    if edit.site == "pattern":  # with one source for each position, whatever the cache kept
-        old = pad(old, (high - block.shape[-1], 0))
+    queries, columns = _index([p - low for p in positions]), _index(heads)
+    if isinstance(queries, Tensor) and isinstance(columns, Tensor):
+        queries = queries[:, None]
+    old = block[:, queries, columns]
+    # A pattern is shown with one source for each position, whatever the cache has kept.
+    missing = high - block.shape[-1] if edit.site == "pattern" else 0
+    old = pad(old, (missing, 0)) if missing else old
 
     def fitted(tensor: Tensor) -> Tensor:
-        tensor = tensor[_index(places, column=False)] if len(tensor) > 1 else tensor
+        tensor = tensor[_index(places)] if len(tensor) > 1 else tensor
         tensor = tensor[:, head_places] if tensor.shape[1] > 1 else tensor
         if edit.site == "pattern" and tensor.shape[-1] > 1:
             tensor = pad(tensor, (0, high - tensor.shape[-1]))
@@ -108,15 +111,18 @@ def _applied(edit: Edit, layer: int, block: Activation, low: int) -> Activation:
         new = new if edit.add is None else new + fitted(edit.add)
     if edit.site == "pattern":
         later = torch.arange(high) > torch.tensor(list(positions))[:, None, None]
-        new = pad(new.masked_fill(later.to(new.device), 0), (block.shape[-1] - high, 0))
+        new = new.masked_fill(later.to(new.device), 0)
+        new = pad(new, (-missing, 0)) if missing else new
+    if new.shape == block.shape and isinstance(queries, slice) and isinstance(columns, slice):
+        return new.clone() if edit.to is not None and not callable(edit.to) else new
     block = block.clone()
-    block[index] = new
+    block[:, queries, columns] = new
     return block
 
 
 def _called(edit: Edit, old: Tensor) -> Tensor:
     given = old[:, :, 0] if edit.site in ("mlp", "residual") else old
-    new = edit.to(given)
+    new = edit.to(given.clone())  # the function may work in place
     if not isinstance(new, Tensor) or new.shape != given.shape:
         got = tuple(new.shape) if isinstance(new, Tensor) else new
         raise LensheadsError(
@@ -126,8 +132,8 @@ def _called(edit: Edit, old: Tensor) -> Tensor:
     return new.to(old).reshape(old.shape)
 
 
-def _index(places: Sequence[int], *, column: bool = True) -> Any:
+def _index(places: Sequence[int]) -> slice | Tensor:
     """A slice where one will do, since that copies nothing."""
     if list(places) == list(range(places[0], places[-1] + 1)):
         return slice(places[0], places[-1] + 1)
-    return torch.tensor(places)[:, None] if column else torch.tensor(places)
+    return torch.tensor(places)

@@ -27,8 +27,8 @@ def integrate(
     """Each row's terms by token of its fact, and each traced row's credit for every source."""
     adapter, count = prefix.adapter, detector.midpoints
     require_editable(adapter, "pattern")
-    sources = [range(p.start) if row in traced else p.fact for row, p in enumerate(prompts)]
-    credit = [torch.full((*adapter.shape, len(gated_ones)), torch.nan) for gated_ones in sources]
+    kept = [range(p.start) if row in traced else p.fact for row, p in enumerate(prompts)]
+    credit = [torch.full((*adapter.shape, len(sources)), torch.nan) for sources in kept]
     answered = [row for row, prompt in enumerate(prompts) if prompt.answer]
     for row in answered:
         credit[row][adapter.layers] = 0
@@ -39,10 +39,9 @@ def integrate(
     size = 1 if adapter.hooked else max(1, Budget.of(adapter).rows(prefix.width, longest) // 2)
     for first in range(0, len(points), size):
         rows, levels = zip(*points[first : first + size], strict=True)
-        batch = [prompts[row] for row in rows]
-        slopes = _slopes(prefix.fork(rows), batch, [sources[row] for row in rows], levels)
+        slopes = _slopes(prefix.fork(rows), [prompts[row] for row in rows], levels)
         for row, slope in zip(rows, slopes, strict=True):
-            credit[row][adapter.layers] += slope / count
+            credit[row][adapter.layers] += slope[..., list(kept[row])] / count
 
     terms = []
     for row, prompt in enumerate(prompts):
@@ -53,16 +52,13 @@ def integrate(
 
 @torch.enable_grad()
 def _slopes(
-    prefix: PrefixCache,
-    prompts: Sequence[Prompt],
-    sources: Sequence[Sequence[int]],
-    levels: Sequence[float],
+    prefix: PrefixCache, prompts: Sequence[Prompt], levels: Sequence[float]
 ) -> list[Tensor]:
     """∂m/∂g for each row, as [layer, head, source], with the fact's gates at the row's level."""
     adapter, gates, edits = prefix.adapter, [], []
-    for prompt, gated_ones, level in zip(prompts, sources, levels, strict=True):
-        fact, columns = torch.tensor(prompt.fact), torch.tensor(gated_ones)
-        levels_by_source = torch.where(torch.isin(columns, fact), level, 1.0).to(adapter.device)
+    for prompt, level in zip(prompts, levels, strict=True):
+        fact = torch.tensor(prompt.fact)
+        levels_by_source = torch.ones(prompt.start).index_fill(0, fact, level).to(adapter.device)
         gates.append(levels_by_source.repeat(len(adapter.layers), adapter.n_heads, 1))
         edits.append(
             [
@@ -70,7 +66,7 @@ def _slopes(
                     "pattern",
                     [(layer, head) for head in range(adapter.n_heads)],
                     positions=STEPS["probe"](prompt),
-                    to=partial(gated, fact, columns, own),
+                    to=partial(gated, fact, own),
                 )
                 for layer, own in zip(adapter.layers, gates[-1].requires_grad_(), strict=True)
             ]
